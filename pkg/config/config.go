@@ -26,6 +26,7 @@ const (
 type Config struct {
 	Provider      cloud.Provider     `json:"provider" doc:"The cloud: aws, digitalocean or fake. --cloud-provider can name it instead."`
 	ClusterID     cloud.ClusterID    `json:"clusterID,omitempty" doc:"Tags every resource of this cluster. It must be unique in the account."`
+	ServicesOnly  bool               `json:"servicesOnly,omitempty" doc:"Run beside another cloud controller, as on EKS: serve only the Services of Mooring's classes, and leave Nodes and routes to the other."`
 	DriftInterval metav1.Duration    `json:"driftInterval" doc:"How soon a change made by hand is repaired. Default: 5m."`
 	Adoptable     []cloud.ResourceID `json:"adoptable,omitempty" doc:"IDs of unowned or released load balancers that a Service may take with mooring.dev/adopt."`
 	NodeAddresses NodeAddresses      `json:"nodeAddresses,omitzero" doc:"What appears in a Node's status.addresses."`
