@@ -33,6 +33,8 @@ type Environment struct {
 	// INI is the older controller's config file as plain UTF-8, if that was given.
 	INI    []byte
 	Getenv func(name string) string
+	// Delays are the cluster's. The provider applies them to its pools and to its own waits.
+	Delays Delays
 }
 
 // Inherited holds the cloud-neutral values among an older controller's settings.

@@ -57,6 +57,13 @@ type PoolInfo struct {
 	// RegistrationDelay is how long the cloud may take to start checking a new target,
 	// and DeregistrationDelay to stop sending new connections to a removed one.
 	RegistrationDelay, DeregistrationDelay time.Duration
+	// UnhealthyDelay is how long a target may get new connections after it has turned unhealthy.
+	UnhealthyDelay time.Duration
+	// DNSDelay is how long clients may still come to a zone that has lost its last healthy
+	// target. It is zero if the load balancer has no address for each zone.
+	DNSDelay time.Duration
+	// TimeScale is that of the cluster's Delays. Zero means 1.
+	TimeScale float64
 }
 
 // TargetKind is what a pool's targets are.
@@ -89,12 +96,13 @@ func FailuresToOutlast(passes int32) int32 { return passes + 1 }
 
 // TimeToHealthy is how long a working target may take to get traffic once it is added.
 func (p PoolInfo) TimeToHealthy() time.Duration {
-	return p.RegistrationDelay + p.HealthCheck.Interval*time.Duration(p.HealthCheck.HealthyThreshold)
+	return p.RegistrationDelay + p.Scaled(p.HealthCheck.Interval*time.Duration(p.HealthCheck.HealthyThreshold))
 }
 
 // TimeToUnhealthy is how long a target that fails its health check may still get traffic.
 func (p PoolInfo) TimeToUnhealthy() time.Duration {
-	return p.HealthCheck.Interval*time.Duration(p.HealthCheck.UnhealthyThreshold) + p.HealthCheck.Timeout
+	checks := p.HealthCheck.Interval*time.Duration(p.HealthCheck.UnhealthyThreshold) + p.HealthCheck.Timeout
+	return p.Scaled(checks) + p.UnhealthyDelay
 }
 
 // TargetRef is a target as the cloud knows it.

@@ -28,6 +28,7 @@ type Config struct {
 	ClusterID     cloud.ClusterID    `json:"clusterID,omitempty" doc:"Tags every resource of this cluster. It must be unique in the account."`
 	ServicesOnly  bool               `json:"servicesOnly,omitempty" doc:"Run beside another cloud controller, as on EKS: serve only the Services of Mooring's classes, and leave Nodes and routes to the other."`
 	DriftInterval metav1.Duration    `json:"driftInterval" doc:"How soon a change made by hand is repaired. Default: 5m."`
+	Delays        Delays             `json:"delays,omitzero" doc:"How slow the cloud's load balancers are. Pods, leaving Nodes and switches of targets wait accordingly."`
 	Adoptable     []cloud.ResourceID `json:"adoptable,omitempty" doc:"IDs of unowned or released load balancers that a Service may take with mooring.dev/adopt."`
 	NodeAddresses NodeAddresses      `json:"nodeAddresses,omitzero" doc:"What appears in a Node's status.addresses."`
 	Networks      networks.Set       `json:"networks,omitempty" doc:"Networks by name. internal and external are built in, and may be listed to restrict them."`
@@ -97,7 +98,7 @@ func (c *Config) notice(format string, args ...any) {
 }
 
 func (c *Config) validate() error {
-	faults := []error{c.Networks.Validate(), c.Policy.Validate()}
+	faults := []error{c.Networks.Validate(), c.Policy.Validate(), c.Delays.validate()}
 	if c.ClusterID != "" {
 		faults = append(faults, c.CheckClusterID(c.ClusterID))
 	}

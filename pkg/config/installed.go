@@ -27,7 +27,8 @@ func LoadInstalled(text string, source Source, drivers []cloud.Driver) (_ *Confi
 	_, decodeErr := config.decode(document, drivers)
 	if err = config.chooseDriver(source.Provider, drivers); err == nil {
 		var inherited cloud.Inherited
-		inherited, err = config.Driver.Resolve(cloud.Environment{YAML: true, Getenv: source.Getenv})
+		environment := cloud.Environment{YAML: true, Getenv: source.Getenv, Delays: config.Delays.Model()}
+		inherited, err = config.Driver.Resolve(environment)
 		config.inherit(inherited)
 		config.Openable = err == nil
 	}

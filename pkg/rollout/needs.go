@@ -16,14 +16,7 @@ import (
 // NamespaceLabel asks Mooring to prepare a namespace's new pods, if its value is "true".
 const NamespaceLabel = "mooring.dev/safe-rollouts"
 
-const (
-	// proxyLag is how long Kubernetes may take to tell every kube-proxy that a pod is stopping.
-	proxyLag = 10 * time.Second
-	// controllerLag is how long Mooring may take to deregister a target. It covers a leader
-	// that crashes just then, whose lease lasts 15 s.
-	controllerLag = 25 * time.Second
-	maxDelay      = time.Hour
-)
+const maxDelay = time.Hour
 
 var delayKey = annotation.Declare(loadbalancer.Annotations, annotation.Type[time.Duration]{
 	Allowed: "a duration up to 1h, such as 45s",
@@ -66,24 +59,6 @@ func Of(planner *loadbalancer.Planner, service *corev1.Service) (Needs, bool) {
 func Selects(service *corev1.Service, pod *corev1.Pod) bool {
 	return len(service.Spec.Selector) > 0 &&
 		labels.SelectorFromValidatedSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))
-}
-
-func shutdownDelay(spec cloud.Spec, pool cloud.PoolInfo) time.Duration {
-	switch {
-	case spec.PodTargets:
-		return controllerLag + pool.DeregistrationDelay
-	case spec.HealthCheckNodePort == 0:
-		// Any Node forwards to any pod. But a Node that is drained is also deregistered, and
-		// its last pod keeps it from being deleted until the load balancer has stopped using it.
-		return proxyLag + pool.DeregistrationDelay
-	case pool.HealthCheck.Port == spec.HealthCheckNodePort:
-		// The old Node must fail its checks, and the new one, which is registered, must pass them.
-		return proxyLag + max(pool.TimeToUnhealthy(), pool.TimeToHealthy()-pool.RegistrationDelay)
-	default:
-		// A check on the node port passes while a pod is stopping, so Mooring deregisters the
-		// Node. It does that only once another Node is healthy.
-		return controllerLag + pool.TimeToHealthy() + pool.DeregistrationDelay
-	}
 }
 
 // With returns what a pod needs that is behind both Services.

@@ -7,28 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"mooring.dev/mooring/cloud"
 )
-
-func TestTheDelayCoversHowTheLoadBalancerStopsSending(t *testing.T) {
-	pool := func(port, healthy int32) cloud.PoolInfo {
-		return cloud.PoolInfo{
-			RegistrationDelay: 90 * time.Second, DeregistrationDelay: 30 * time.Second,
-			HealthCheck: cloud.HealthCheck{
-				Port: port, Interval: 5 * time.Second, Timeout: 2 * time.Second, HealthyThreshold: healthy, UnhealthyThreshold: 3,
-			},
-		}
-	}
-	local := cloud.Spec{Settings: cloud.Settings{HealthCheckNodePort: 31000}}
-	assert.Equal(t, 40*time.Second, shutdownDelay(cloud.Spec{}, pool(0, 2)), "Cluster")
-	assert.Equal(t, 55*time.Second, shutdownDelay(cloud.Spec{
-		Settings: cloud.Settings{PodTargets: true, HealthCheckNodePort: 31000},
-	}, pool(0, 2)), "pods")
-	assert.Equal(t, 27*time.Second, shutdownDelay(local, pool(31000, 2)), "Local: the old Node is dropped last")
-	assert.Equal(t, 35*time.Second, shutdownDelay(local, pool(31000, 5)), "Local: the new Node is admitted last")
-	assert.Equal(t, 155*time.Second, shutdownDelay(local, pool(0, 2)), "Local, checked on the node port")
-}
 
 func TestPrepareAddsOnlyWhatIsMissing(t *testing.T) {
 	sleep := func(seconds int64) *corev1.Lifecycle {

@@ -68,8 +68,8 @@ func newBackend(d *Driver, session *api.Session) *backend {
 	b.groups = securitygroups.New(clients, b.VPC, d.readLag)
 	b.subnets = subnets.NewReader(clients.EC2, b.Client, b.router)
 	snapshots := snapshot.NewReader(clients, b.groups)
-	b.Provider = loadbalancers.New(d.loadBalancers(), plan.NewWriter(clients, b.groups, snapshots, b.Client, d.readLag),
-		b.subnets)
+	writer := plan.NewWriter(clients, b.groups, snapshots, b.Client, d.readLag, d.delays)
+	b.Provider = loadbalancers.New(d.loadBalancers(), writer, b.subnets)
 	b.Teardown = teardown.New(session, cfg, resources.New(clients, b.groups, snapshots, b.router, !d.DisableNodeRules),
 		d.LoadBalancerController.ClusterName)
 	b.Router = b.router
@@ -80,7 +80,7 @@ func (d *Driver) loadBalancers() loadbalancers.Config {
 	return loadbalancers.Config{
 		Model: model.Config{
 			DefaultKind: d.DefaultLoadBalancer, SharedHealthCheck: d.SharedHealthCheck,
-			ManagedNLBGroups: d.ManagedNLBGroups, LBC: d.LoadBalancerController,
+			ManagedNLBGroups: d.ManagedNLBGroups, LBC: d.LoadBalancerController, Delays: d.delays,
 		},
 		Subnets: subnets.Config{Public: d.PublicSubnets, Internal: d.InternalSubnets, Fallback: d.FallbackSubnet},
 		Access: access.Config{

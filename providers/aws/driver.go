@@ -54,6 +54,7 @@ type Driver struct {
 
 	getenv   func(name string) string
 	readLag  time.Duration
+	delays   cloud.Delays
 	topology *regexp.Regexp
 	// overrides are the INI file's endpoints, while the region is still to be learnt.
 	overrides []serviceOverride
@@ -82,6 +83,7 @@ func (d *Driver) Resolve(env cloud.Environment) (cloud.Inherited, error) {
 	if env.Getenv != nil {
 		d.getenv = func(name string) string { return strings.TrimSpace(env.Getenv(name)) }
 	}
+	d.delays = env.Delays
 	var inherited cloud.Inherited
 	var iniErr error
 	if !env.YAML {

@@ -139,7 +139,7 @@ func TestLocalServiceGetsTheFastestSafeCheckAndKeepsItsConnections(t *testing.T)
 		r.ensure(old)
 		r.Equal([]any{5, "false"}, []any{r.groupOf(spec).HealthCheck.Interval, r.groupOf(spec).Attributes[terminates]})
 		r.Equal([]any{10, "true"}, []any{r.groupOf(old).HealthCheck.Interval, r.groupOf(old).Attributes[terminates]})
-		r.Equal(19*time.Second, r.Parse(*spec).Pool.TimeToUnhealthy())
+		r.Equal(59*time.Second, r.Parse(*spec).Pool.TimeToUnhealthy())
 
 		annotate(spec, notes{"healthcheck-timeout": "8"})
 		r.ensure(spec)

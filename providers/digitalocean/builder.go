@@ -43,7 +43,13 @@ type environment struct {
 
 // Parse implements cloud.LoadBalancers. Most annotations are left to Plan, because their
 // meaning depends on the type of the live load balancer.
-func (*backend) Parse(spec cloud.Spec) cloud.Parsed {
+func (b *backend) Parse(spec cloud.Spec) cloud.Parsed {
+	parsed := parse(spec)
+	parsed.Pool = b.settings.delays.Apply(parsed.Pool)
+	return parsed
+}
+
+func parse(spec cloud.Spec) cloud.Parsed {
 	b := newBuilder(spec, nil)
 	b.checkSpec()
 	parsed := cloud.Parsed{Problems: slices.Clone(b.problems)}

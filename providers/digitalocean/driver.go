@@ -44,6 +44,7 @@ type Driver struct {
 	token               string
 	apiURL, metadataURL *url.URL
 	requestsPerSecond   float64
+	delays              cloud.Delays
 	// allRegions means that the region is unset on purpose.
 	allRegions bool
 	// trial is for `mooring check --trial`, whose load balancer has no droplets, and no cluster
@@ -127,6 +128,7 @@ func (d *Driver) Resolve(env cloud.Environment) (cloud.Inherited, error) {
 			"the cloud config is not Mooring's YAML, and DigitalOcean has no INI settings: its contents are ignored")
 	}
 
+	d.delays = env.Delays
 	d.token = getenv("DO_ACCESS_TOKEN")
 	d.TokenFile = cmp.Or(d.TokenFile, getenv("DO_ACCESS_TOKEN_FILE"))
 	if d.token != "" && d.TokenFile != "" {

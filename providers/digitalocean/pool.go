@@ -67,7 +67,7 @@ func poolInfo(check godo.HealthCheck) cloud.PoolInfo {
 
 func (b *backend) pools(spec cloud.Spec, state *liveState) []cloud.TargetPool {
 	lb := state.lb
-	info := poolInfo(lo.FromPtr(lb.HealthCheck))
+	info := b.settings.delays.Apply(poolInfo(lo.FromPtr(lb.HealthCheck)))
 	info.ID = cloud.PoolID(lb.ID)
 	info.Name = lb.Name
 	if lb.Tag != "" {

@@ -87,6 +87,7 @@ const (
 type client struct {
 	store   *store
 	observe cloud.Observer
+	delays  cloud.Delays
 }
 
 func (c *client) read(ctx context.Context, operation Operation) (*State, error) {

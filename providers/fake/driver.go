@@ -28,6 +28,8 @@ type Settings struct {
 	State   string `json:"state" doc:"Path of the state file. Required. The file is created by the first write."`
 	Account string `json:"account,omitempty" doc:"Account within the state file. Default: default."`
 	Region  string `json:"region,omitempty" doc:"Region within the account. Default: local-1."`
+
+	delays cloud.Delays
 }
 
 // NewDriver returns empty settings, for the config to be decoded into.
@@ -39,6 +41,7 @@ func (*Settings) Provider() cloud.Provider { return Name }
 // Resolve implements cloud.Driver. The fake reads no older controller's settings.
 func (s *Settings) Resolve(env cloud.Environment) (cloud.Inherited, error) {
 	*s = s.withDefaults()
+	s.delays = env.Delays
 	err := s.validate()
 	if len(env.INI) > 0 {
 		err = errors.Join(
@@ -59,7 +62,7 @@ func (s *Settings) Open(_ context.Context, observer cloud.Observer) (cloud.Backe
 	if err != nil {
 		return nil, err
 	}
-	return newBackend(client{store: store, observe: observer}), nil
+	return newBackend(client{store: store, observe: observer, delays: s.delays}), nil
 }
 
 // LocalKeys implements cloud.PortableDriver.
@@ -103,7 +106,10 @@ func (s *Settings) openStore() (*store, error) {
 }
 
 func (s *Settings) withDefaults() Settings {
-	return Settings{State: s.State, Account: cmp.Or(s.Account, DefaultAccount), Region: cmp.Or(s.Region, DefaultRegion)}
+	settings := *s
+	settings.Account = cmp.Or(s.Account, DefaultAccount)
+	settings.Region = cmp.Or(s.Region, DefaultRegion)
+	return settings
 }
 
 // A region goes into ProviderIDs and, with a letter for the zone, into Node labels.

@@ -23,7 +23,11 @@ type desired struct {
 	certificate, address string
 }
 
-func (*backend) Parse(spec cloud.Spec) cloud.Parsed { return parse(spec).parsed }
+func (b *backend) Parse(spec cloud.Spec) cloud.Parsed {
+	parsed := parse(spec).parsed
+	parsed.Pool = b.delays.Apply(parsed.Pool)
+	return parsed
+}
 
 func parse(spec cloud.Spec) desired {
 	reader := annotation.NewReader(spec.Annotations)

@@ -30,6 +30,7 @@ func (c *client) targetPools(state *State, balancer *LoadBalancer, spec cloud.Sp
 	return lo.Map(pools, func(pool *Pool, _ int) cloud.TargetPool {
 		info := pool.info()
 		info.RegistrationDelay = time.Duration(state.HealthDelay)
+		info = c.delays.Apply(info)
 		if listener, used := lo.Find(balancer.Listeners, func(l Listener) bool { return l.Pool == pool.ID }); used {
 			info.ServicePort = listener.Port
 		} else if port, wanted := lo.Find(spec.Ports, pool.serves); wanted {

@@ -102,7 +102,8 @@ func (p *planner) chooseOverlap(ctx context.Context, check model.HealthCheck) er
 	if len(own) == 0 {
 		p.Writer.Waits.Start(registration)
 	}
-	p.overlap.keepsCheck = movesCheck && p.Writer.Waits.Running(registration, model.ClassicDelay)
+	delay := model.Timing(model.Classic, p.Writer.Delays).RegistrationDelay
+	p.overlap.keepsCheck = movesCheck && p.Writer.Waits.Running(registration, delay)
 	p.overlap.keepsNodePorts = movesListeners
 	if p.overlap.keepsCheck || p.overlap.keepsNodePorts {
 		p.Wait("the load balancer keeps its old targets: none of the Service's Nodes is healthy yet")

@@ -23,6 +23,7 @@ type pool struct {
 	writer *plan.Writer
 	name   string
 	check  model.HealthCheck
+	delays cloud.Delays
 	owned  func(context.Context) (bool, error)
 	// described are the instances in the read that found the load balancer. Only the first List uses them.
 	described atomic.Pointer[[]elbtypes.Instance]
@@ -38,19 +39,17 @@ func livePool(b *plan.Builder) *pool {
 }
 
 func newPool(b *plan.Builder, check model.HealthCheck) *pool {
-	return &pool{writer: b.Writer, name: b.Current.Name, check: check, owned: b.Owned()}
+	return &pool{writer: b.Writer, name: b.Current.Name, check: check, delays: b.Writer.Delays, owned: b.Owned()}
 }
 
 func (p *pool) Info() cloud.PoolInfo {
-	return cloud.PoolInfo{
-		ID:                  cloud.PoolID(p.name),
-		Name:                "load balancer " + p.name,
-		Holds:               cloud.InstanceTargets,
-		HealthCheck:         p.check.Neutral(),
-		ReportsHealth:       p.writer != nil && !p.writer.Refused.Has(readHealth),
-		RegistrationDelay:   model.ClassicDelay,
-		DeregistrationDelay: model.ClassicDelay,
-	}
+	info := model.Timing(model.Classic, p.delays)
+	info.ID = cloud.PoolID(p.name)
+	info.Name = "load balancer " + p.name
+	info.Holds = cloud.InstanceTargets
+	info.HealthCheck = p.check.Neutral()
+	info.ReportsHealth = p.writer != nil && !p.writer.Refused.Has(readHealth)
+	return info
 }
 
 func (p *pool) Owned(ctx context.Context) (bool, error) { return p.owned(ctx) }

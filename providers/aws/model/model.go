@@ -29,6 +29,7 @@ type Config struct {
 	// NoNLBGroups means that NLBs have no security groups in this region.
 	NoNLBGroups bool
 	LBC         LBCConfig
+	Delays      cloud.Delays
 }
 
 // Existing is what cannot be changed in the load balancer that a Service has.

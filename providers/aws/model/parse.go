@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/cloud/annotation"
@@ -28,14 +27,6 @@ func Parse(spec cloud.Spec, config Config) cloud.Parsed {
 	return parsed
 }
 
-// How long AWS takes to start checking a new target, and to stop sending new connections to a removed one. It promises
-// no bounds. Users have measured about two minutes for an NLB's deregistration.
-const (
-	NLBRegistrationDelay   = 90 * time.Second
-	NLBDeregistrationDelay = 2 * time.Minute
-	ClassicDelay           = 10 * time.Second
-)
-
 // expectedPool describes the pools of a load balancer that would be created or taken over now.
 func expectedPool(spec cloud.Spec, config Config) cloud.PoolInfo {
 	var existing *Existing
@@ -47,19 +38,17 @@ func expectedPool(spec cloud.Spec, config Config) cloud.PoolInfo {
 	// A Service that is being created may have no node ports yet. All ports have the same times.
 	lb.Listeners = append(lb.Listeners, Listener{Transport: TCP})
 
-	pool := cloud.PoolInfo{Holds: cloud.InstanceTargets, ReportsHealth: true}
+	pool := Timing(lb.Kind, config.Delays)
+	pool.Holds = cloud.InstanceTargets
+	pool.ReportsHealth = true
 	if lb.Pods {
 		pool.Holds = cloud.PodTargets
 	}
 	var check HealthCheck
 	if lb.Kind == Classic {
 		check, _ = lb.ClassicCheck()
-		pool.RegistrationDelay = ClassicDelay
-		pool.DeregistrationDelay = ClassicDelay
 	} else {
 		check, _ = lb.TargetCheck(lb.Listeners[0], nil)
-		pool.RegistrationDelay = NLBRegistrationDelay
-		pool.DeregistrationDelay = NLBDeregistrationDelay
 	}
 	pool.HealthCheck = check.Neutral()
 	return pool

@@ -27,7 +27,7 @@ func ReadLive(ctx context.Context, b *plan.Builder) ([]*model.TargetGroup, error
 	p.watchOldPath(b.HasInheritedGroups())
 	// The rules of a group that drains must stay too, and the caller plans only for the groups in use.
 	for _, group := range p.ownGroups {
-		if len(group.LoadBalancers) == 0 && b.Writer.Waits.Running(drainKey(group), model.NLBDeregistrationDelay) {
+		if len(group.LoadBalancers) == 0 && b.Writer.Waits.Running(drainKey(group), timing(b).DeregistrationDelay) {
 			b.OldPath = func(context.Context) (bool, error) { return true, nil }
 		}
 	}

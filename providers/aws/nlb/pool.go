@@ -38,19 +38,19 @@ func PoolsOf(b *plan.Builder, groups []*model.TargetGroup) []cloud.TargetPool {
 // noServicePort is the ServicePort of a group that serves none of the Service's ports. Zero would mean all of them.
 const noServicePort = -1
 
+// timing holds the delays of a network load balancer in this cluster.
+func timing(b *plan.Builder) cloud.PoolInfo { return model.Timing(model.NLB, b.Writer.Delays) }
+
 func infoOf(b *plan.Builder, group *model.TargetGroup) cloud.PoolInfo {
-	info := cloud.PoolInfo{
-		ID:                  cloud.PoolID(group.ARN),
-		Name:                "target group " + group.Name,
-		Holds:               cloud.InstanceTargets,
-		Family:              group.Family,
-		Port:                group.Port,
-		ServicePort:         noServicePort,
-		HealthCheck:         group.Check.Neutral(),
-		ReportsHealth:       true,
-		RegistrationDelay:   model.NLBRegistrationDelay,
-		DeregistrationDelay: model.NLBDeregistrationDelay,
-	}
+	info := timing(b)
+	info.ID = cloud.PoolID(group.ARN)
+	info.Name = "target group " + group.Name
+	info.Holds = cloud.InstanceTargets
+	info.Family = group.Family
+	info.Port = group.Port
+	info.ServicePort = noServicePort
+	info.HealthCheck = group.Check.Neutral()
+	info.ReportsHealth = true
 	if i := slices.IndexFunc(b.Spec.Ports, group.Serves); i >= 0 {
 		info.ServicePort = b.Spec.Ports[i].Port
 	}

@@ -25,9 +25,8 @@ import (
 //
 // Each plan reads from the cloud which step it is at. Only the timers are in memory, and a restart starts them again.
 
-// dnsDelay is how long clients may use the address of a zone that has lost its healthy targets: the records' 60 s to
-// live, and a margin for AWS to withdraw them.
-const dnsDelay = 90 * time.Second
+// withdrawalTime is a margin for AWS to take a zone that has lost its healthy targets out of DNS.
+const withdrawalTime = 30 * time.Second
 
 // chooseSwitches decides which listeners wait on their old target groups, and which groups drain.
 func (p *planner) chooseSwitches(ctx context.Context) error {
@@ -133,6 +132,7 @@ func (p *planner) waitForDNS(ctx context.Context, port *port, oldTargets []cloud
 		all.Insert(subnet.Zone)
 	}
 	emptied := emptiedZones(oldTargets, newTargets, p.TargetZones(), all)
+	dnsDelay := timing(p.Builder).DNSDelay + p.Writer.Delays.Scaled(withdrawalTime)
 	if len(emptied) > 0 && p.Writer.Waits.Running(dnsKey(port), dnsDelay) && p.attachBesideOld(port) {
 		p.Wait("port %d keeps its old targets until clients have stopped using zone %s, which has no new target",
 			port.Port, emptied[0])
@@ -224,7 +224,7 @@ func (p *planner) stillDrains(ctx context.Context, group *model.TargetGroup) (bo
 			return false, api.IgnoreNotFound(err)
 		}
 	}
-	return p.Writer.Waits.Running(drainKey(group), model.NLBDeregistrationDelay), nil
+	return p.Writer.Waits.Running(drainKey(group), timing(p.Builder).DeregistrationDelay), nil
 }
 
 func (p *planner) leavesInheritedGroup(port *port) bool {
@@ -250,7 +250,7 @@ func (p *planner) watchOldPath(serving bool) {
 	// After a restart, only the new group's tag shows that there was a switch. It may have been a moment ago.
 	inUse := false
 	if waits.Started(p.oldPathKey()) || len(p.replacedNames()) > 0 {
-		inUse = waits.Running(p.oldPathKey(), model.NLBDeregistrationDelay)
+		inUse = waits.Running(p.oldPathKey(), timing(p.Builder).DeregistrationDelay)
 	}
 	p.OldPath = func(context.Context) (bool, error) { return inUse, nil }
 }

@@ -19,6 +19,8 @@ type Writer struct {
 	Groups    *securitygroups.Client
 	Snapshots *snapshot.Reader
 	Instances *instances.Client
+	// Delays are the cluster's: see model.Timing.
+	Delays cloud.Delays
 	// Refused holds the optional calls that IAM has lately forbidden.
 	Refused api.Cache[string, bool]
 	// denials holds the errors of the optional changes that were lately forbidden.
@@ -64,7 +66,7 @@ const (
 // NewWriter makes a Writer. Reads may be behind writes by readLag.
 func NewWriter(
 	clients api.Clients, groups *securitygroups.Client, snapshots *snapshot.Reader, machines *instances.Client,
-	readLag time.Duration,
+	readLag time.Duration, delays cloud.Delays,
 ) *Writer {
 	return &Writer{
 		API:       clients,
@@ -72,6 +74,7 @@ func NewWriter(
 		Groups:    groups,
 		Snapshots: snapshots,
 		Instances: machines,
+		Delays:    delays,
 
 		denials:          api.NewCache[string, error](api.RefusalTTL),
 		Refused:          api.NewCache[string, bool](api.RefusalTTL),

@@ -1,0 +1,38 @@
+package rollout
+
+import (
+	"time"
+
+	"mooring.dev/mooring/cloud"
+)
+
+const (
+	// proxyLag is how long Kubernetes may take to tell every kube-proxy that a pod is stopping.
+	proxyLag = 10 * time.Second
+	// controllerLag is how long Mooring may take to deregister a target. It covers a leader
+	// that crashes just then, whose lease lasts 15 s.
+	controllerLag = 25 * time.Second
+)
+
+// shutdownDelay is how long the pool may still send requests to a pod that is told to stop.
+func shutdownDelay(spec cloud.Spec, pool cloud.PoolInfo) time.Duration {
+	switch {
+	case spec.PodTargets:
+		// If it was its zone's last target, clients still come to that zone until DNS has moved them.
+		return pool.Scaled(controllerLag) + max(pool.DeregistrationDelay, pool.UnhealthyDelay+pool.DNSDelay)
+	case spec.HealthCheckNodePort == 0:
+		// Any Node forwards to any pod. But a Node that is drained is also deregistered, and
+		// its last pod keeps it from being deleted until the load balancer has stopped using it.
+		return pool.Scaled(proxyLag) + pool.DeregistrationDelay
+	case pool.HealthCheck.Port == spec.HealthCheckNodePort:
+		// The old Node must fail its checks, and the new one, which is registered, must pass them.
+		// Only then can a zone that is left with no pod leave DNS.
+		moved := max(pool.TimeToUnhealthy(), pool.TimeToHealthy()-pool.RegistrationDelay)
+		return pool.Scaled(proxyLag) + moved + pool.DNSDelay
+	default:
+		// A check on the node port passes while a pod is stopping, so Mooring deregisters the
+		// Node. It does that only once another Node is healthy.
+		unused := max(pool.DeregistrationDelay, pool.UnhealthyDelay+pool.DNSDelay)
+		return pool.Scaled(controllerLag) + pool.TimeToHealthy() + unused
+	}
+}

@@ -1,0 +1,40 @@
+package rollout
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"mooring.dev/mooring/cloud"
+)
+
+func TestTheDelayCoversHowTheLoadBalancerStopsSending(t *testing.T) {
+	const s = time.Second
+	pool := func(port, healthy int32, unhealthy, dns time.Duration) cloud.PoolInfo {
+		return cloud.PoolInfo{
+			RegistrationDelay: 90 * s, DeregistrationDelay: 30 * s, UnhealthyDelay: unhealthy, DNSDelay: dns,
+			HealthCheck: cloud.HealthCheck{
+				Port: port, Interval: 5 * s, Timeout: 2 * s, HealthyThreshold: healthy, UnhealthyThreshold: 3,
+			},
+		}
+	}
+	local := cloud.Spec{Settings: cloud.Settings{HealthCheckNodePort: 31000}}
+	pods := cloud.Spec{Settings: cloud.Settings{PodTargets: true, HealthCheckNodePort: 31000}}
+	for name, test := range map[string]struct {
+		spec cloud.Spec
+		pool cloud.PoolInfo
+		want time.Duration
+	}{
+		"Cluster":                              {cloud.Spec{}, pool(0, 2, 40*s, 60*s), 40 * s},
+		"pods":                                 {pods, pool(0, 2, 0, 0), 55 * s},
+		"pods: DNS outlasts the target":        {pods, pool(0, 2, 40*s, 60*s), 125 * s},
+		"Local: the old Node is dropped last":  {local, pool(31000, 2, 0, 0), 27 * s},
+		"Local: the new Node is admitted last": {local, pool(31000, 5, 0, 0), 35 * s},
+		"Local: a zone loses its last pod":     {local, pool(31000, 2, 40*s, 60*s), 127 * s},
+		"Local, checked on the node port":      {local, pool(0, 2, 0, 0), 155 * s},
+	} {
+		assert.Equal(t, test.want, shutdownDelay(test.spec, test.pool), name)
+		assert.Equal(t, test.want/4, shutdownDelay(test.spec, cloud.Delays{Scale: 0.25}.Apply(test.pool)), name)
+	}
+}
