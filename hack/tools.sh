@@ -11,6 +11,8 @@ setup_envtest_version=0.25.3
 helm_version=4.2.0
 golangci_lint_version=2.12.2
 moto_version=5.1.22
+traefik_version=3.7
+nginx_version=1.31
 
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 bin="$tools/bin"
@@ -124,6 +126,12 @@ cluster() {
     echo "tools: installing Kubernetes $version from conda-forge" >&2
     conda_create "$prefix" "kubernetes-server=$version" "kubernetes-client=$version" etcd ||
       fail "could not get Kubernetes $version from conda-forge"
+  fi
+  if [[ ! -x $tools/conda/gateways/bin/traefik ]]; then
+    have micromamba || fail "the cluster tests get Traefik and nginx from conda-forge; install micromamba"
+    echo "tools: installing Traefik and nginx from conda-forge" >&2
+    conda_create "$tools/conda/gateways" "traefik=$traefik_version" "nginx=$nginx_version" ||
+      fail "could not get Traefik and nginx from conda-forge"
   fi
   { have ip && have iptables && have conntrack; } ||
     apt_get install --yes --no-install-recommends iproute2 iptables conntrack ||

@@ -98,7 +98,8 @@ func (f *fixture) adopt(t *testing.T, old *cluster.Service, id string, healthy [
 	requireRefused(t, adopter, f.Outsider)
 }
 
-// crossZones spares an NLB's switch its wait for DNS to drop a zone. A simulated load balancer has one address.
+// crossZones lets each zone of an NLB reach all targets. Without it, a switch to targets that share no zone with the
+// old ones is a forced gap.
 func crossZones(kind cluster.Kind) cluster.Change {
 	return func(s *corev1.Service) {
 		if isNLB(kind) {

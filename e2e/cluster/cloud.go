@@ -58,7 +58,8 @@ type Kind struct {
 	CarriesUDP bool
 	// Sticky says whether it can keep a client's address on one target.
 	Sticky bool
-	// Detection is the longest that the default health checks take to notice a dead Node, in the test's time.
+	// Detection is the longest that the default health checks take to stop the traffic to a dead Node,
+	// in the test's time.
 	Detection time.Duration
 }
 
@@ -66,6 +67,7 @@ func (c *Cluster) startCloud(t *testing.T) {
 	listener, err := net.Listen("tcp", cloudURL[len("http://"):])
 	require.NoError(t, err)
 	api, source, timeScale := c.Cloud.start(t)
+	c.timeScale = timeScale
 	server := &http.Server{Handler: api, ReadHeaderTimeout: Patience}
 	go func() { c.fail(server.Serve(listener)) }()
 

@@ -28,8 +28,8 @@ const AWSAnnotation = "service.beta.kubernetes.io/aws-load-balancer-"
 type AWS struct {
 	Sim         *awssim.Sim
 	Environment *awssim.Environment
-	// TimeScale shortens AWS's delays and health check intervals, which add up to minutes. Mooring's rate of calls
-	// rises to match. Default: 0.2.
+	// TimeScale shortens AWS's delays and health check intervals, which add up to minutes. Mooring's delays shrink
+	// and its rate of calls rises to match. Default: 0.2. MOORING_AWS_TIME_SCALE outranks it.
 	TimeScale float64
 }
 
@@ -37,16 +37,18 @@ type AWS struct {
 func NewAWS() *AWS { return &AWS{} }
 
 func (a *AWS) start(t *testing.T) (http.Handler, traffic.Source, float64) {
-	scale, err := strconv.ParseFloat(cmp.Or(os.Getenv("MOORING_AWS_TIME_SCALE"), "0.2"), 64)
+	scale, err := strconv.ParseFloat(cmp.Or(os.Getenv("MOORING_AWS_TIME_SCALE"), "0"), 64)
 	require.NoError(t, err, "MOORING_AWS_TIME_SCALE")
-	a.TimeScale = cmp.Or(a.TimeScale, scale)
+	a.TimeScale = cmp.Or(scale, a.TimeScale, 0.2)
 	a.Sim = awssim.New()
 	a.Sim.Configure(func(o *awssim.Options) {
 		o.Latency = apiLatency
 		o.ProvisionTime = 2 * time.Second
 		o.TimeScale = a.TimeScale
 		o.RegistrationTime = 30 * time.Second
-		o.DeregistrationLag = 10 * time.Second
+		o.DeregistrationLag = 180 * time.Second
+		o.UnhealthyLag = 40 * time.Second
+		o.ClassicDeregistrationLag = 10 * time.Second
 	})
 	a.Environment = a.Sim.AddEnvironment(clusterID)
 	return a.Sim, a.Sim.Traffic(), a.TimeScale
@@ -59,7 +61,7 @@ func (a *AWS) Kinds() []Kind {
 	return []Kind{{
 		Name: "nlb", Annotations: map[string]string{AWSAnnotation + "type": "nlb"}, ProxyProtocol: proxy,
 		PreservesClient: true, TargetsPods: true, CarriesUDP: true, Sticky: true,
-		Detection: scaled(3 * 30 * time.Second),
+		Detection: scaled((3*30 + 40) * time.Second),
 	}, {
 		Name: "classic", Annotations: map[string]string{AWSAnnotation + "type": "classic"}, ProxyProtocol: proxy,
 		Detection: scaled(6 * 10 * time.Second),

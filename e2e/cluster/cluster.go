@@ -41,6 +41,8 @@ type Cluster struct {
 	// Client is on the internet, within ClientRange. Outsider is on the internet, outside that range.
 	Client, Outsider *Client
 
+	// timeScale is the speed of the cloud's clock.
+	timeScale float64
 	// failed ends, with the cause, when a part of the control plane does.
 	failed context.Context
 	fail   context.CancelCauseFunc
@@ -107,6 +109,11 @@ func (c *Cluster) Await(t *testing.T, what string, check func() error) {
 	if err != nil {
 		t.Fatalf("waiting for %s: %v: %v", what, cmp.Or(context.Cause(c.failed), err), unmet)
 	}
+}
+
+// Scaled returns how long one of the cloud's durations lasts in the test.
+func (c *Cluster) Scaled(d time.Duration) time.Duration {
+	return time.Duration(float64(d) * c.timeScale)
 }
 
 // Kubectl runs kubectl as the cluster's administrator, and returns its output.

@@ -68,6 +68,9 @@ func (c *Cluster) helm(t *testing.T, verb string, release Release, flags []strin
 	for _, node := range c.Nodes(labels.Set{ControlPlane: ""}) {
 		c.loadImage(t, node, release.tag)
 	}
+	if release == Current && c.timeScale != 1 {
+		flags = append([]string{fmt.Sprint("--set-json=config.delays.scale=", c.timeScale)}, flags...)
+	}
 	_, err := run(t.Context(), "helm", append([]string{
 		verb, "mooring", release.deploy + "/chart", "--namespace=kube-system",
 		"--values=" + sandbox.Dir + "/" + valuesFile,

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -27,7 +28,11 @@ import (
 // ControlPlane is the label of the Nodes on which the chart runs Mooring.
 const ControlPlane = "node-role.kubernetes.io/control-plane"
 
+// Zone is the label that puts a new Node in the zone "a", "b" or "c". Without it, the zones take turns.
+const Zone = "zone"
+
 const (
+	zones            = "abc"
 	maxNodes         = 20
 	containerdSocket = "/run/containerd/containerd.sock"
 )
@@ -78,16 +83,20 @@ func (c *Cluster) AddNodes(t *testing.T, nodeLabels ...labels.Set) []*Node {
 	return nodes
 }
 
-// allocateNode puts the Nodes in two zones in turn, at 10.0.32.0/19 and 10.0.64.0/19.
+// allocateNode puts the Nodes in three zones, at 10.0.32.0/19, 10.0.64.0/19 and 10.0.96.0/19.
 func (c *Cluster) allocateNode(t *testing.T, set labels.Set) *Node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := len(c.nodes) + 1
 	require.LessOrEqual(t, n, maxNodes, "too many Nodes")
-	node := &Node{Name: nodeName(n), Labels: set, zone: (n - 1) % 2}
+	node := &Node{Name: nodeName(n), Labels: set, zone: (n - 1) % len(zones)}
+	if set.Has(Zone) {
+		node.zone = strings.Index(zones, set[Zone])
+		require.GreaterOrEqual(t, node.zone, 0, "no such zone")
+	}
 	subnet := 32 * (node.zone + 1)
 	node.Address = netip.MustParseAddr(fmt.Sprintf("10.0.%d.%d", subnet, 100+n))
-	node.Pods = netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/27", subnet+n))
+	node.Pods = netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/26", subnet+n))
 	c.nodes = append(c.nodes, node)
 	return node
 }
@@ -116,10 +125,13 @@ func (c *Cluster) AwaitInitialised(t *testing.T, node *Node) (object *corev1.Nod
 	return object
 }
 
+// PowerOff cuts the Node's power. The cloud still shows its instance as running.
+func (n *Node) PowerOff() { n.machine.Stop() }
+
 // Terminate cuts the Node's power and terminates its instance. It leaves the Node object to Mooring.
 func (c *Cluster) Terminate(t *testing.T, node *Node) {
 	t.Helper()
-	node.machine.Stop()
+	node.PowerOff()
 	require.NoError(t, c.Cloud.terminate(node))
 }
 

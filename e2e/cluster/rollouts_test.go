@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -20,62 +21,69 @@ import (
 	"mooring.dev/mooring/e2e/cluster/load"
 )
 
-// AWS runs in real time here. A pod's shutdown delay does, so a faster cloud would hide one that is too short.
-func TestRolloutsOnAWS(t *testing.T) { cluster.RunAtOnce(t, &cluster.AWS{TimeScale: 1}, testRollouts) }
+// AWS runs at half speed here. Mooring's margins shrink with the cloud's delays, but kube-proxy gets no faster.
+func TestRolloutsOnAWS(t *testing.T) {
+	cluster.RunAtOnce(t, &cluster.AWS{TimeScale: 0.5}, testRollouts)
+}
 
 func TestRolloutsOnDigitalOcean(t *testing.T) {
 	cluster.Run(t, cluster.NewDigitalOcean(), testRollouts)
 }
 
-// testRollouts replaces pods that have no gate and no preStop hook of their own. Only the namespace's label helps.
-// A pod can take minutes to leave, so three groups of tests run side by side, each with Services of its own.
+// rolloutGroups run side by side, since a pod can take minutes to leave. Each has Services of its own. They share the
+// blue Nodes, one in each zone. A group that drains or ends Nodes adds its own, in a pool of its own.
+var rolloutGroups = map[string]func(*testing.T, *cluster.Cluster){
+	"rollout": testRolloutToOtherZone,
+	"pods":    testScaleDownAndFailover,
+	"nodes":   testLeavingNodes,
+}
+
+// testRollouts has a namespace with the label for safe rollouts.
 func testRollouts(t *testing.T, c *cluster.Cluster) {
-	blue, green := labels.Set{"pool": "blue", cluster.ControlPlane: ""}, labels.Set{"pool": "green"}
-	nodes := c.AddNodes(t, blue, blue, green, green)
-	c.Install(t, cluster.Current, "--wait")
+	nodes := c.AddNodes(t,
+		labels.Set{"pool": "blue", cluster.Zone: "a", cluster.ControlPlane: ""},
+		labels.Set{"pool": "blue", cluster.Zone: "b", cluster.ControlPlane: ""},
+		labels.Set{"pool": "blue", cluster.Zone: "c"})
+	release := cluster.Current
+	if os.Getenv("MOORING_ROLLOUTS_OF") == "previous" {
+		release = cluster.Previous
+	}
+	c.Install(t, release, "--wait")
 	for _, node := range nodes {
 		c.AwaitInitialised(t, node)
 	}
 	c.Kubectl(t, "label", "namespace", cluster.Namespace, "mooring.dev/safe-rollouts=true")
 
-	t.Run("rollout", func(t *testing.T) {
-		t.Parallel()
-		from, to := nodes[0], nodes[1]
-		a := deployApps(t, c, "moving", from)
-		a.test(t, "other-node", func(t *testing.T) {
-			a.moveTo(t, to)
-			a.awaitPodsOn(t, to)
+	for name, group := range rolloutGroups {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			group(t, c)
 		})
+	}
+}
+
+func blueNodes(c *cluster.Cluster) []*cluster.Node { return c.Nodes(labels.Set{"pool": "blue"}) }
+
+// testRolloutToOtherZone moves all pods from one zone to another, which had none.
+func testRolloutToOtherZone(t *testing.T, c *cluster.Cluster) {
+	from, to := blueNodes(c)[0], blueNodes(c)[2]
+	a := deployApps(t, c, "moving", from)
+	a.test(t, "other-zone", func(t *testing.T) {
+		a.moveTo(t, to)
+		a.awaitPodsOn(t, to)
 	})
-	t.Run("pods", func(t *testing.T) {
-		t.Parallel()
-		first, second := nodes[0], nodes[1]
-		a := deployApps(t, c, "scaling", first, second)
-		a.test(t, "scale-down", func(t *testing.T) { a.scaleDown(t, second) })
-		a.test(t, "failover-in-rollout", func(t *testing.T) {
-			a.moveTo(t, second)
-			a.awaitMidRollout(t)
-			c.Failover(t)
-			a.awaitPodsOn(t, second)
-		})
-	})
-	t.Run("nodes", func(t *testing.T) {
-		t.Parallel()
-		first, second := nodes[2], nodes[3]
-		a := deployApps(t, c, "draining", first, second)
-		a.test(t, "drain", func(t *testing.T) {
-			c.Kubectl(t, "drain", first.Name)
-			a.awaitPodsOn(t, second)
-			c.Kubectl(t, "uncordon", first.Name)
-		})
-		// After the drain, this Node has all of the pods.
-		a.test(t, "autoscaler", func(t *testing.T) {
-			c.Kubectl(t, "taint", "node", second.Name, "ToBeDeletedByClusterAutoscaler=1:NoSchedule")
-			time.Sleep(5 * time.Second) // the Cluster Autoscaler's --node-delete-delay-after-taint
-			c.Kubectl(t, "drain", second.Name)
-			c.Terminate(t, second)
-			a.awaitPodsOn(t, first)
-		})
+}
+
+// testScaleDownAndFailover takes the last pod from a zone twice. The second time, Mooring's leader changes meanwhile.
+func testScaleDownAndFailover(t *testing.T, c *cluster.Cluster) {
+	nodes := blueNodes(c)
+	a := deployApps(t, c, "scaling", nodes...)
+	a.test(t, "scale-down", func(t *testing.T) { a.scaleDown(t, nodes[1]) })
+	a.test(t, "failover-in-rollout", func(t *testing.T) {
+		a.moveTo(t, nodes[1])
+		a.awaitMidRollout(t)
+		c.Failover(t)
+		a.awaitPodsOn(t, nodes[1])
 	})
 }
 
@@ -86,7 +94,8 @@ type apps struct {
 	services []*cluster.Service
 }
 
-// deployApps starts two pods for each Service on these Nodes. The Services target the Nodes' whole pool.
+// deployApps starts a pod for each Service on each of these Nodes, or two on a single one. They have no gate and no
+// preStop hook of their own. The Services target the Nodes' whole pool.
 func deployApps(t *testing.T, c *cluster.Cluster, group string, nodes ...*cluster.Node) *apps {
 	poolName := nodes[0].Labels["pool"]
 	placement := map[string]string{"pool": poolName}
@@ -98,7 +107,7 @@ func deployApps(t *testing.T, c *cluster.Cluster, group string, nodes ...*cluste
 	add := func(kind cluster.Kind, mode string, changes ...cluster.Change) {
 		name := kind.Name + "-" + group + "-" + mode
 		a.services = append(a.services, c.Expose(t, kind, group+"-"+mode, name, changes...))
-		deployments = append(deployments, cluster.Workload(name, 2, placement))
+		deployments = append(deployments, cluster.Workload(name, int32(max(2, len(nodes))), placement))
 		c.Kubectl(t, "create", "poddisruptionbudget", name, "--selector=app="+name, "--max-unavailable=1")
 	}
 	for _, kind := range c.Cloud.Kinds() {
@@ -130,19 +139,27 @@ func deployApps(t *testing.T, c *cluster.Cluster, group string, nodes ...*cluste
 // test sends each Service at least 1,000 requests, from before change until after it, and none may fail.
 func (a *apps) test(t *testing.T, name string, change func(*testing.T)) {
 	t.Run(name, func(t *testing.T) {
-		runs := cluster.StartLoad(t, load.Options{}, a.services...)
-		change(t)
-		// A load balancer that still sends to the pods or the Node that have gone shows it in this time.
-		time.Sleep(3 * time.Second)
-		a.Await(t, "1,000 requests", func() error {
-			fewest := lo.Min(lo.Map(runs, func(run *load.Run, _ int) int { return len(run.Result()) }))
-			if fewest < 1000 {
-				return fmt.Errorf("only %d have ended", fewest)
-			}
-			return nil
-		})
-		assertNoLoss(t, a.services, stopAll(runs))
+		assertNoLoss(t, a.services, thousandRequests(t, a.Cluster, a.services, func() { change(t) }))
 	})
+}
+
+// thousandRequests sends each Service at least 1,000 requests, from before change until after it.
+func thousandRequests(t *testing.T, c *cluster.Cluster, services []*cluster.Service, change func()) []load.Result {
+	// This is 11 requests a second. Some 25 Services get them at once.
+	runs := cluster.StartLoad(t, load.Options{Interval: 200 * time.Millisecond}, services...)
+	start := time.Now()
+	change()
+	t.Logf("took %.0f s", time.Since(start).Seconds())
+	// A load balancer that still sends to the pods or the Node that have gone shows it in this time.
+	time.Sleep(5 * time.Second)
+	c.Await(t, "1,000 requests", func() error {
+		fewest := lo.Min(lo.Map(runs, func(run *load.Run, _ int) int { return len(run.Result()) }))
+		if fewest < 1000 {
+			return fmt.Errorf("only %d have ended", fewest)
+		}
+		return nil
+	})
+	return stopAll(runs)
 }
 
 // scaleDown takes away the pod that is on one Node. For a Local Service that is the hard case.

@@ -37,6 +37,8 @@ type Service struct {
 	// Protocol is that of the test's requests.
 	Protocol traffic.Protocol
 
+	// reach is how clients find the load balancer.
+	reach   reach
 	cluster *Cluster
 	api     typedcorev1.ServiceInterface
 }
@@ -101,10 +103,12 @@ func (s *Service) Edit(t *testing.T, changes ...Change) {
 // Host waits for the Service's status, and returns the address or host name in it.
 func (s *Service) Host(t *testing.T) (host string) {
 	t.Helper()
+	if s.reach.host != "" {
+		return s.reach.host
+	}
 	s.cluster.Await(t, "the address of "+s.Name, func() error {
 		status := s.Get(t).Status
-		ingress := lo.FirstOrEmpty(status.LoadBalancer.Ingress)
-		if host = cmp.Or(ingress.IP, ingress.Hostname); host == "" {
+		if host = hostIn(status); host == "" {
 			return fmt.Errorf("the conditions are %v", status.Conditions)
 		}
 		return nil
@@ -112,11 +116,9 @@ func (s *Service) Host(t *testing.T) (host string) {
 	return host
 }
 
-// Dial returns the way from a client to a port of the load balancer. It keeps the address that the Service has now.
-func (s *Service) Dial(t *testing.T, client *Client, port int) load.Dial {
-	t.Helper()
-	address := s.address(t, port)
-	return func(ctx context.Context) (net.Conn, error) { return client.Dial(ctx, s.Protocol, address) }
+func hostIn(status corev1.ServiceStatus) string {
+	ingress := lo.FirstOrEmpty(status.LoadBalancer.Ingress)
+	return cmp.Or(ingress.IP, ingress.Hostname)
 }
 
 func (s *Service) address(t *testing.T, port int) netip.AddrPort {
@@ -162,7 +164,8 @@ func (s *Service) Request(t *testing.T, client *Client, port int) (load.Reply, e
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 	defer cancel()
-	return load.Once(ctx, s.Dial(t, client, port))
+	// One request has no time to follow the status.
+	return load.Once(ctx, s.FollowingStatus(0).Dial(t, client, port))
 }
 
 // AwaitReplies waits until ten requests in a row are answered, and check accepts their replies. check may be nil.

@@ -27,6 +27,8 @@ type fixture struct {
 
 	mu       sync.Mutex
 	internal bool
+	zones    []traffic.Zone
+	ttl      time.Duration
 	listener traffic.Listener
 	pools    []traffic.Pool
 }
@@ -36,7 +38,8 @@ var behindNAT, natAddress = netip.MustParseAddr("127.0.1.1"), netip.MustParseAdd
 
 func newFixture(t *testing.T, network Network, targets ...traffic.Target) *fixture {
 	f := &fixture{
-		T: t,
+		T:     t,
+		zones: []traffic.Zone{{Address: netip.MustParseAddr("198.19.0.1")}},
 		listener: traffic.Listener{
 			ID: "80", Port: 80, Clients: traffic.Everyone(), Routes: []traffic.Route{{PoolID: "web", Weight: 1}},
 		},
@@ -55,7 +58,7 @@ func newFixture(t *testing.T, network Network, targets ...traffic.Target) *fixtu
 func (f *fixture) LoadBalancers() []traffic.LoadBalancer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	lb := traffic.LoadBalancer{Host: host, Address: netip.MustParseAddr("198.19.0.1"), Internal: f.internal}
+	lb := traffic.LoadBalancer{Host: host, Zones: f.zones, TTL: f.ttl, Internal: f.internal}
 	if listener := f.listener; listener.ID != "" {
 		listener.Routes = slices.Clone(listener.Routes)
 		lb.Listeners = append(lb.Listeners, listener)

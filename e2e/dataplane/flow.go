@@ -46,11 +46,11 @@ func (p *Plane) open(f *flow) error {
 		return errors.New("no pool has any weight")
 	}
 	pool := p.pools[f.route.PoolID]
-	targets := p.usable(pool)
+	targets := p.usable(pool, listener.zone)
 	if len(targets) == 0 {
-		return fmt.Errorf("%s has no usable target", pool.ID)
+		return fmt.Errorf("%s has no usable target in zone %q", pool.ID, listener.zone)
 	}
-	target := p.chooseTarget(pool, targets, f.client.Addr())
+	target := p.chooseTarget(pool, listener.zone, targets, f.client.Addr())
 	port := cmp.Or(f.route.Port, target.Port)
 	if !target.ClientsOf(f.front.protocol)[port].Admits(f.client.Addr()) {
 		return fmt.Errorf("the firewall of %s drops the connection to port %d", target.ID, port)
@@ -78,11 +78,15 @@ func (p *Plane) forget(f *flow) {
 
 // chooseTarget takes the targets in turn. A sticky pool goes by the client's
 // address, and so may move a client whenever the usable targets change.
-func (p *Plane) chooseTarget(pool traffic.Pool, usable []traffic.Target, client netip.Addr) traffic.Target {
+func (p *Plane) chooseTarget(pool traffic.Pool, zone string, usable []traffic.Target, client netip.Addr) traffic.Target {
 	if pool.Sticky {
 		return usable[int(crc32.ChecksumIEEE(client.AsSlice())>>1)%len(usable)]
 	}
-	return usable[p.turn(pool.ID)%len(usable)]
+	// Zones that all reach the same targets share one turn. Else they could keep in step, and choose the same one.
+	if !slices.ContainsFunc(usable, func(target traffic.Target) bool { return target.Zone != "" }) {
+		zone = ""
+	}
+	return usable[p.turn(pool.ID+" "+zone)%len(usable)]
 }
 
 func (p *Plane) turn(id string) int {
@@ -107,17 +111,20 @@ func (p *Plane) chooseRoute(listener traffic.Listener) (traffic.Route, bool) {
 	return traffic.Route{}, false
 }
 
-// usable returns the targets that get new connections. One whose first checks
-// have not ended gets none, even when the pool fails open.
-func (p *Plane) usable(pool traffic.Pool) []traffic.Target {
+// usable returns the targets that get a zone's new connections. One whose first
+// checks have not ended gets none, even when the zone fails open.
+func (p *Plane) usable(pool traffic.Pool, zone string) []traffic.Target {
 	byState := map[traffic.HealthState][]traffic.Target{}
+	total := 0
 	for _, target := range pool.Targets {
-		if target.Phase == traffic.Registered || target.Phase == traffic.Deregistering {
-			state := p.healthOf(pool.ID, target.ID).State
+		inUse := target.Phase == traffic.Registered || target.Phase == traffic.Deregistering
+		if inUse && target.ReachedFrom(zone) {
+			state := p.routingHealth(pool, target.ID)
 			byState[state] = append(byState[state], target)
+			total++
 		}
 	}
-	if len(byState[traffic.Healthy]) < pool.FailOpenBelow {
+	if !pool.FailOpenBelow.MetBy(len(byState[traffic.Healthy]), total) {
 		return slices.Concat(byState[traffic.Healthy], byState[traffic.Unhealthy])
 	}
 	return byState[traffic.Healthy]

@@ -26,6 +26,8 @@ type monitor struct {
 	stop             context.CancelFunc
 	health           traffic.Health
 	passes, failures int // in a row
+	// wasHealthy says that the target was healthy before it turned unhealthy.
+	wasHealthy bool
 }
 
 func (p *Plane) syncMonitors() {
@@ -65,6 +67,18 @@ func (p *Plane) healthOf(poolID, targetID string) traffic.Health {
 	return traffic.Health{}
 }
 
+// routingHealth is the health by which a target gets new connections. The news that it is unhealthy comes late.
+func (p *Plane) routingHealth(pool traffic.Pool, targetID string) traffic.HealthState {
+	m := p.monitors[targetKey{pool.ID, targetID}]
+	if m == nil {
+		return traffic.Initial
+	}
+	if m.wasHealthy && time.Since(m.health.Since) < pool.UnhealthyLag {
+		return traffic.Healthy
+	}
+	return m.health.State
+}
+
 // watch checks a target until it is deregistered.
 func (p *Plane) watch(ctx context.Context, key targetKey, m *monitor) {
 	for {
@@ -99,6 +113,7 @@ func (p *Plane) record(key targetKey, m *monitor, check traffic.Check, err error
 		m.health = traffic.Health{State: traffic.Healthy, Since: time.Now()}
 		p.options.Logf("dataplane: %s in %s is healthy", key.targetID, key.poolID)
 	case err != nil && m.failures >= check.UnhealthyThreshold && m.health.State != traffic.Unhealthy:
+		m.wasHealthy = m.health.State == traffic.Healthy
 		m.health.State, m.health.Since = traffic.Unhealthy, time.Now()
 		p.options.Logf("dataplane: %s in %s is unhealthy: %v", key.targetID, key.poolID, err)
 		p.resetFlows()

@@ -71,7 +71,8 @@ type Plane struct {
 	sockets       map[frontend]socket
 	monitors      map[targetKey]*monitor
 	flows         map[*flow]bool
-	turns         map[string]int // for round robin, by listener or pool
+	turns         map[string]int     // for round robin, by host, listener, or pool and zone
+	records       map[string]*record // by host, in lower case
 }
 
 // frontend is where clients reach a listener.
@@ -86,6 +87,7 @@ func (f frontend) String() string { return f.address.String() + "/" + f.protocol
 type listener struct {
 	traffic.Listener
 	internal bool
+	zone     string
 }
 
 // socket is an open listener. On Loopback, its address is not the load balancer's.
@@ -108,7 +110,7 @@ func Start(source traffic.Source, options Options) *Plane {
 	p := &Plane{
 		source: source, options: options,
 		sockets: map[frontend]socket{}, monitors: map[targetKey]*monitor{},
-		flows: map[*flow]bool{}, turns: map[string]int{},
+		flows: map[*flow]bool{}, turns: map[string]int{}, records: map[string]*record{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	if reporter, ok := source.(traffic.HealthReporter); ok {
@@ -133,26 +135,16 @@ func (p *Plane) Close() {
 }
 
 // Address returns what to dial for a TCP port of the load balancer with this
-// DNS name or IP address, and whether there is such a load balancer. On Loopback,
-// a listener that is made again gets another address.
+// DNS name or IP address, and whether there is such a load balancer. It takes
+// the zones that DNS lists now in turn. On Loopback, a listener that is made
+// again gets another address.
 func (p *Plane) Address(host string, port int) (netip.AddrPort, bool) {
 	return p.AddressFor(traffic.TCP, host, port)
 }
 
 // AddressFor is Address for either protocol.
 func (p *Plane) AddressFor(protocol traffic.Protocol, host string, port int) (netip.AddrPort, bool) {
-	p.refresh()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	lb, found := p.find(host)
-	if !found || port < 1 || port > 65535 {
-		return netip.AddrPort{}, false
-	}
-	front := netip.AddrPortFrom(lb.Address, uint16(port))
-	if socket, open := p.sockets[frontend{protocol, front}]; open {
-		return socket.address, true
-	}
-	return p.options.Network.withoutListener(front), true
+	return p.NewResolver().Next(protocol, host, port)
 }
 
 // HealthyTargets returns the sorted addresses of a load balancer's registered
@@ -205,9 +197,11 @@ func (p *Plane) refresh() {
 	p.listeners = map[frontend]listener{}
 	p.pools = map[string]traffic.Pool{}
 	for _, lb := range loadBalancers {
-		for _, l := range lb.Listeners {
-			front := frontend{l.Protocol, netip.AddrPortFrom(lb.Address, l.Port)}
-			p.listeners[front] = listener{Listener: l, internal: lb.Internal}
+		for _, zone := range lb.Zones {
+			for _, l := range lb.Listeners {
+				front := frontend{l.Protocol, netip.AddrPortFrom(zone.Address, l.Port)}
+				p.listeners[front] = listener{Listener: l, internal: lb.Internal, zone: zone.Name}
+			}
 		}
 		for _, pool := range lb.Pools {
 			p.pools[pool.ID] = pool
@@ -215,6 +209,7 @@ func (p *Plane) refresh() {
 	}
 	p.syncSockets()
 	p.syncMonitors()
+	p.syncRecords()
 	p.resetFlows()
 }
 

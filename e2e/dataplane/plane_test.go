@@ -35,7 +35,7 @@ func TestFailOpenUsesUnhealthyTargetsButNotNewOnes(t *testing.T) {
 	f.await(blocked, traffic.Unhealthy)
 	require.Equal(t, map[string]int{"": 2}, f.answers(2))
 
-	f.change(func(_ *traffic.Listener, p *traffic.Pool) { p.FailOpenBelow, p.ResetUnhealthy = 1, true })
+	f.change(func(_ *traffic.Listener, p *traffic.Pool) { p.FailOpenBelow.Count, p.ResetUnhealthy = 1, true })
 	require.Equal(t, map[string]int{"blocked": 2}, f.answers(2))
 
 	f.change(func(_ *traffic.Listener, p *traffic.Pool) { p.Targets[1].Phase = traffic.Registered })

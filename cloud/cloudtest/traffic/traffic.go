@@ -28,13 +28,23 @@ type HealthLookup func(poolID, targetID string, since time.Time) Health
 // LoadBalancer is a load balancer that has an address.
 type LoadBalancer struct {
 	// Host is the DNS name or IP address that the cloud's API gives.
-	Host    string
-	Address netip.Addr
+	Host string
+	// Zones are where clients enter.
+	Zones []Zone
+	// TTL is how long a client keeps an address that DNS gave it for Host.
+	TTL time.Duration
 	// Internal says that clients in the VPC reach it directly, and not by way of the internet.
 	Internal  bool
 	Listeners []Listener
 	// Pools are those that get health checks.
 	Pools []Pool
+}
+
+// Zone is one address of a load balancer.
+type Zone struct {
+	// Name is empty if the address stands for all zones.
+	Name    string
+	Address netip.Addr
 }
 
 // Protocol is a transport protocol.
@@ -103,9 +113,12 @@ type Pool struct {
 	ID      string
 	Check   Check
 	Targets []Target
-	// FailOpenBelow is the number of healthy targets below which unhealthy
-	// ones get connections too. At zero they never do.
-	FailOpenBelow int
+	// FailOpenBelow is how many healthy targets a zone must reach, or it sends to its unhealthy ones too.
+	FailOpenBelow Minimum
+	// LeaveDNSBelow is how many healthy targets a zone must reach, or DNS drops its address.
+	LeaveDNSBelow Minimum
+	// UnhealthyLag is how long a target still gets new connections after it has turned unhealthy.
+	UnhealthyLag time.Duration
 	// ResetUnhealthy ends a target's connections once it has been unhealthy
 	// for UnhealthyGrace.
 	ResetUnhealthy bool
@@ -115,6 +128,14 @@ type Pool struct {
 	// Sticky sends all connections from one address to one target, for as long
 	// as the same targets are usable.
 	Sticky bool
+}
+
+// Minimum is a number and a share of healthy targets. The zero value is always met.
+type Minimum struct{ Count, Percent int }
+
+// MetBy reports whether this many healthy targets are enough, out of total.
+func (m Minimum) MetBy(healthy, total int) bool {
+	return healthy >= m.Count && 100*healthy >= m.Percent*total
 }
 
 // Check is a health check, with the durations that the cloud's API shows.
@@ -141,6 +162,8 @@ type Target struct {
 	Port      uint16
 	CheckPort uint16
 	Phase     Phase
+	// Zone is the only zone of the load balancer that sends to the target. If it is empty, all do.
+	Zone string
 	// CheckAdmitted says whether the target's firewall lets health checks in.
 	CheckAdmitted bool
 	// Clients says, by TCP port, whose connections the target's firewall lets in.
@@ -152,6 +175,9 @@ type Target struct {
 	// and the connection fails.
 	SameMachine []netip.Prefix
 }
+
+// ReachedFrom reports whether a zone of the load balancer sends to the target.
+func (t Target) ReachedFrom(zone string) bool { return t.Zone == "" || t.Zone == zone }
 
 // ClientsOf returns Clients or UDPClients.
 func (t Target) ClientsOf(protocol Protocol) map[uint16]Filter {

@@ -39,13 +39,13 @@ type Kind string
 const (
 	// Fresh requests each open a connection.
 	Fresh Kind = "fresh"
-	// KeepAlive requests share one connection, which is renewed after every 100.
+	// KeepAlive requests share one connection, which is renewed every 10 s.
 	KeepAlive Kind = "keep-alive"
 	// Slow requests each open a connection, and take Options.SlowTime to answer.
 	Slow Kind = "slow"
 )
 
-const requestsPerConnection = 100
+const connectionLife = 10 * time.Second
 
 // Options set the pace. The zero value sends 22 requests a second.
 type Options struct {
@@ -83,6 +83,7 @@ func Start(dial Dial, options Options) *Run {
 
 	shared := newTransport(dial, true)
 	context.AfterFunc(ctx, shared.CloseIdleConnections)
+	requestsPerConnection := max(1, int(connectionLife/options.Interval))
 	r.every(ctx, options.Interval, func(n int) {
 		if n%requestsPerConnection == 0 {
 			shared.CloseIdleConnections()

@@ -53,7 +53,8 @@ func (q *request) deregisterInstances() {
 	q.requiredList("Instances")
 	q.checkKnown(lb, ids)
 	for _, id := range ids {
-		q.deregister(q.classicMembers[lb.Name], Target{ID: id}, lb.Attributes.drainTime())
+		lag := q.sim.options.ClassicDeregistrationLag
+		q.deregister(q.classicMembers[lb.Name], Target{ID: id}, lag, lb.Attributes.drainTime())
 	}
 	lb.InstanceIDs = filtered(lb.InstanceIDs, func(id string) bool { return !holds(ids, id) })
 	q.writeClassicInstances(lb)

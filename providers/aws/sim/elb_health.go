@@ -21,7 +21,7 @@ type elbState struct {
 	reservations          map[string]*reservation // by ARN
 	behindEndpointService map[string]bool         // by ARN
 	failingSince          map[string]time.Time    // by instance ID or address
-	frontAddresses        map[string]int          // by DNS name
+	frontAddresses        map[string]int          // by DNS name and zone
 	observedHealth        traffic.HealthLookup
 }
 
@@ -57,14 +57,15 @@ func (m members) register(target Target, joined *member) {
 	delete(m.leaving, target)
 }
 
-// deregister lets a registered target drain for a time.
-func (a *Account) deregister(m members, target Target, drain time.Duration) {
+// deregister lets a registered target get new connections for the lag, and drain for a time.
+func (a *Account) deregister(m members, target Target, lag, drain time.Duration) {
 	left, options, now := m.registered[target], &a.sim.options, a.sim.now()
 	if left == nil {
 		return
 	}
 	delete(m.registered, target)
-	lag, drain := options.scaled(options.DeregistrationLag), options.scaled(drain)
+	lag = options.scaled(lag)
+	drain = options.scaled(drain)
 	left.lagEnds, left.drainEnds = now.Add(lag), now.Add(drain)
 	m.leaving[target] = left
 	a.sim.after(max(lag, drain), func() {

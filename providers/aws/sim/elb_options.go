@@ -20,15 +20,20 @@ type ELBOptions struct {
 	// security groups keep the health check out. A data plane finds that by itself.
 	ChecksNeedRules bool
 	// DeregistrationLag is how long a data plane still sends new connections
-	// to a deregistered target.
-	DeregistrationLag time.Duration
+	// to a deregistered target of a target group. ClassicDeregistrationLag is
+	// the same for a classic load balancer.
+	DeregistrationLag, ClassicDeregistrationLag time.Duration
+	// UnhealthyLag is how long a data plane still sends new connections to a
+	// network load balancer's target that has turned unhealthy.
+	UnhealthyLag time.Duration
 	// SubnetRemovalTime is how long a network load balancer takes to leave a
 	// zone. It cannot return to that zone until then. AWS says up to 3 minutes.
 	SubnetRemovalTime time.Duration
 	// CapacityTime is how long a changed capacity reservation is pending.
 	CapacityTime time.Duration
-	// TimeScale multiplies the delays above, and the deregistration delay and
-	// draining timeout that a load balancer is given. Zero means 1.
+	// TimeScale multiplies the delays above, the life of DNS records, and the
+	// deregistration delay and draining timeout that a load balancer is given.
+	// Zero means 1.
 	TimeScale float64
 
 	// NoNLBSecurityGroups refuses security groups on network load balancers,

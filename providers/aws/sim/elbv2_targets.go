@@ -144,7 +144,7 @@ func (q *request) deregisterTargets() {
 		if group.LoadBalancerARN == "" {
 			delete(group.registered, target)
 		}
-		q.deregister(group.members, target, seconds(group.number(deregistrationDelay)))
+		q.deregister(group.members, target, q.sim.options.DeregistrationLag, seconds(group.number(deregistrationDelay)))
 	}
 }
 

@@ -4,16 +4,20 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"mooring.dev/mooring/cloud/cloudtest/traffic"
 )
+
+// dnsTTL is the time to live of a load balancer's DNS records.
+const dnsTTL = 60 * time.Second
 
 // Traffic describes the account's network and classic load balancers to a
 // data plane. It covers TCP and UDP over IPv4, and leaves out listeners and
 // target groups that would have to end or begin TLS, or to read QUIC.
 //
-// Each load balancer has one address, from 198.19.0.0/16, that stands for all
-// its zones. So a client never meets a zone that DNS has yet to withdraw.
+// Addresses are from 198.19.0.0/16. A network load balancer has one for each
+// zone. A classic one has one address that stands for all its zones.
 func (a *Account) Traffic() traffic.HealthReporter { return trafficSource{a} }
 
 type trafficSource struct{ *Account }
@@ -37,18 +41,24 @@ type trafficView struct {
 }
 
 func (a trafficView) front(dnsName, scheme string) traffic.LoadBalancer {
-	if a.frontAddresses[dnsName] == 0 {
-		a.frontAddresses[dnsName] = len(a.frontAddresses) + 1
+	return traffic.LoadBalancer{Host: dnsName, TTL: a.sim.options.scaled(dnsTTL), Internal: scheme == "internal"}
+}
+
+// frontZone gives a load balancer the same address in a zone each time.
+func (a trafficView) frontZone(dnsName, zone string) traffic.Zone {
+	key := zone + "." + dnsName
+	if a.frontAddresses[key] == 0 {
+		a.frontAddresses[key] = len(a.frontAddresses) + 1
 	}
-	n := a.frontAddresses[dnsName]
-	return traffic.LoadBalancer{
-		Host: dnsName, Address: netip.MustParseAddr(fmt.Sprintf("198.19.%d.%d", n/250, n%250+1)),
-		Internal: scheme == "internal",
-	}
+	n := a.frontAddresses[key]
+	return traffic.Zone{Name: zone, Address: netip.AddrFrom4([4]byte{198, 19, byte(n / 250), byte(n%250 + 1)})}
 }
 
 func (a trafficView) network(lb *LoadBalancer) traffic.LoadBalancer {
 	front := a.front(lb.DNSName, lb.Scheme)
+	for _, subnet := range lb.Subnets {
+		front.Zones = append(front.Zones, a.frontZone(lb.DNSName, subnet.Zone))
+	}
 	for _, l := range lb.Listeners {
 		for _, protocol := range carried(l.Protocol) {
 			clients := traffic.Everyone()
@@ -95,11 +105,17 @@ func (g *targetGroup) proxy() traffic.ProxyProtocol {
 
 func (g *targetGroup) preservesClients() bool { return g.Attributes[preserveClientIP] == "true" }
 
+// minimum reads the count and the percentage under a prefix. "off" reads as zero, which is always met.
+func (g *targetGroup) minimum(prefix string) traffic.Minimum {
+	return traffic.Minimum{Count: g.number(prefix + "count"), Percent: g.number(prefix + "percentage")}
+}
+
 func (a trafficView) groupPool(lb *LoadBalancer, g *targetGroup) traffic.Pool {
 	pool := traffic.Pool{
 		ID: g.ARN, Check: g.HealthCheck.describe(g.proxy()),
-		FailOpenBelow: max(g.number(routingFailover+"count"),
-			(g.number(routingFailover+"percentage")*len(g.registered)+99)/100),
+		FailOpenBelow:  g.minimum(routingFailover),
+		LeaveDNSBelow:  g.minimum(dnsFailover),
+		UnhealthyLag:   a.sim.options.scaled(a.sim.options.UnhealthyLag),
 		ResetUnhealthy: g.Attributes[terminateUnhealthy] == "true",
 		ResetRemoved:   g.Attributes[terminateDrained] == "true",
 		Sticky:         g.Attributes[stickiness] == "true",
@@ -109,8 +125,18 @@ func (a trafficView) groupPool(lb *LoadBalancer, g *targetGroup) traffic.Pool {
 	g.each(func(target Target, m *member) {
 		c, unusedReason := a.use(g, target, m)
 		from := a.senders(lb.interfaceDescription(), choose(crosses, allZones, m.zone))
-		described := a.target(c, m, unusedReason == "", from)
+		// The load balancer's nodes learn that an instance is down only from their health checks.
+		isDown := unusedReason == "Target.InvalidState"
+		described := a.target(c, m, unusedReason == "" || isDown, from)
 		described.Port = port16(target.Port)
+		if !crosses && m.zone != allZones {
+			described.Zone = m.zone
+		}
+		if isDown {
+			described.CheckAdmitted = false
+			pool.Targets = append(pool.Targets, described)
+			return
+		}
 		described.Clients[described.Port] = a.clients(target, tcpPort(target.Port), from, g.preservesClients())
 		if slices.Contains(carried(g.Protocol), traffic.UDP) {
 			port := trafficPort{traffic.UDP, target.Port}
@@ -129,6 +155,7 @@ func (a trafficView) groupPool(lb *LoadBalancer, g *targetGroup) traffic.Pool {
 
 func (a trafficView) classic(lb *ClassicBalancer) traffic.LoadBalancer {
 	front := a.front(lb.DNSName, lb.Scheme)
+	front.Zones = []traffic.Zone{a.frontZone(lb.DNSName, "")}
 	for _, l := range lb.Listeners {
 		if isSecure(l.Protocol) || isSecure(l.InstanceProtocol) {
 			continue

@@ -52,6 +52,8 @@ func TestRealHealthChecksFeedTheAPI(t *testing.T) {
 	lb, group := must(f.createNLB("web",
 		balancerInput{})), must(f.createTargetGroup("web", "TCP", groupInput{HealthCheckProtocol: "HTTP"}))
 	must(f.listen(lb, "TCP", 80, group))
+	// When DNS fails open, it lists the zone without a target too.
+	require.NoError(t, f.setAttribute(lb, "load_balancing.cross_zone.enabled", "true"))
 	must(f.v2.RegisterTargets(t.Context(), &elbv2.RegisterTargetsInput{
 		TargetGroupArn: group, Targets: []types.TargetDescription{{Id: &node.ID, Port: new(int32(port))}},
 	}))

@@ -27,7 +27,7 @@ func (a trafficSource) LoadBalancers() []traffic.LoadBalancer {
 	for lb := range a.Account.LoadBalancers.allCurrent() {
 		if address, err := netip.ParseAddr(lb.IP); err == nil && !lb.Deleting {
 			all = append(all, traffic.LoadBalancer{
-				Host: lb.IP, Address: address, Internal: lb.Network == NetworkInternal,
+				Host: lb.IP, Zones: []traffic.Zone{{Address: address}}, Internal: lb.Network == NetworkInternal,
 				Listeners: lb.listeners(), Pools: []traffic.Pool{a.pool(lb)},
 			})
 		}
