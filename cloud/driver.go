@@ -30,6 +30,8 @@ type Driver interface {
 type Environment struct {
 	// YAML is true when the settings come from Mooring's own config file.
 	YAML bool
+	// ServicesOnly means that another cloud controller runs in the cluster.
+	ServicesOnly bool
 	// INI is the older controller's config file as plain UTF-8, if that was given.
 	INI    []byte
 	Getenv func(name string) string

@@ -38,6 +38,12 @@ type Instance struct {
 	PublicDNS  string   `json:"publicDNS,omitempty"`
 	// Interfaces are the attached ones in a fixed order, the primary first.
 	Interfaces []Interface `json:"interfaces,omitempty"`
+	// PodInterfaces each belong to one pod, and have that pod's own security groups.
+	PodInterfaces []Interface `json:"podInterfaces,omitempty"`
+	// PodInterfacesUnread says why it may have some that are not shown.
+	PodInterfacesUnread string `json:"podInterfacesUnread,omitempty"`
+	// PodsOnly means that the cloud runs it for one pod, as Fargate does. It has no node ports.
+	PodsOnly bool `json:"podsOnly,omitempty"`
 	// Labels are Node labels particular to the cloud.
 	Labels map[string]string `json:"labels,omitempty"`
 }
@@ -78,7 +84,19 @@ func (i Instance) HasAddress(ip netip.Addr) bool {
 
 // InterfaceWith returns the interface that has the address.
 func (i Instance) InterfaceWith(ip netip.Addr) (Interface, bool) {
-	for _, nic := range i.Interfaces {
+	if nic, found := interfaceWith(i.Interfaces, ip); found {
+		return nic, true
+	}
+	return i.PodInterfaceWith(ip)
+}
+
+// PodInterfaceWith returns the pod's own interface that has the address.
+func (i Instance) PodInterfaceWith(ip netip.Addr) (Interface, bool) {
+	return interfaceWith(i.PodInterfaces, ip)
+}
+
+func interfaceWith(interfaces []Interface, ip netip.Addr) (Interface, bool) {
+	for _, nic := range interfaces {
 		if slices.ContainsFunc(nic.Addresses, func(a Address) bool { return a.IP == ip }) ||
 			slices.ContainsFunc(nic.Prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(ip) }) {
 			return nic, true

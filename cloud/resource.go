@@ -150,6 +150,10 @@ func (m OwnerTags) Ownership(cluster ClusterID) Ownership {
 	return Tagged
 }
 
+// OfOlderController reports whether another cloud controller made it for one of its Services. With
+// servicesOnly that controller still runs, and the resource stays its own.
+func (m OwnerTags) OfOlderController() bool { return m.CreatedBy == OlderController && !m.Common }
+
 // OtherClusters returns the IDs beside the given one.
 func (m OwnerTags) OtherClusters(cluster ClusterID) []ClusterID {
 	return slices.DeleteFunc(slices.Clone(m.Clusters), func(id ClusterID) bool { return id == cluster })

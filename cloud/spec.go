@@ -49,6 +49,10 @@ type Settings struct {
 	// ControllerPorts are those on which Mooring itself listens: see HostPortUse.
 	ControllerPorts []int32
 
+	// ServicesOnly means that another cloud controller runs in the cluster. Nothing may lead that
+	// one to the load balancer: not its name, and no annotation on the Service.
+	ServicesOnly bool
+
 	// PodTargets asks for traffic to go straight to Pods. Targets still holds the Nodes:
 	// they decide the zones, and fill a pool of Nodes for as long as one is in use.
 	PodTargets bool

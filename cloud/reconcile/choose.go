@@ -71,6 +71,9 @@ func isAdopting(spec cloud.Spec, existing cloud.Candidate) bool {
 // pick chooses between the Service's own load balancer, one that it names, and a new one.
 func pick(spec cloud.Spec, candidates []cloud.Candidate, grants Grants) Choice {
 	own := bestOwn(spec, candidates)
+	if refusal := refuseOtherControllers(spec, candidates); refusal != nil {
+		return Choice{Existing: own, Refusal: refusal}
+	}
 	requested := find(candidates, func(c cloud.Candidate) bool { return c.Requested && !isOwn(spec, c) })
 	if requested != nil {
 		return pickRequested(spec, own, requested, grants)
@@ -171,7 +174,8 @@ func find(candidates []cloud.Candidate, matches func(cloud.Candidate) bool) *clo
 }
 
 func isOwn(spec cloud.Spec, candidate cloud.Candidate) bool {
-	return candidate.Ownership(spec.Cluster.ID) == cloud.Ours && candidate.Names(spec.Service)
+	return candidate.Ownership(spec.Cluster.ID) == cloud.Ours && candidate.Names(spec.Service) &&
+		!isOtherControllers(spec, candidate)
 }
 
 func isPublished(spec cloud.Spec, candidate cloud.Candidate) bool {

@@ -40,7 +40,7 @@ func (a *App) addNodes() error {
 }
 
 func (a *App) addLifecycle() error {
-	if !a.options.Enabled(names.CloudNodeLifecycleController) {
+	if !a.options.Enabled(names.CloudNodeLifecycleController) || a.Core.Settings.ServicesOnly {
 		return nil
 	}
 	client, err := a.client(names.CloudNodeLifecycleController)

@@ -19,7 +19,7 @@ func (a *App) clusterMetrics() metrics.Cluster {
 		}
 	}
 	for _, node := range allNodes {
-		if nodes.IsUninitialized(node) {
+		if nodes.IsUninitialized(node) && !a.Core.Settings.ServicesOnly {
 			cluster.WaitingNodes = append(cluster.WaitingNodes, node.CreationTimestamp.Time)
 		}
 	}

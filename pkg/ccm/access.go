@@ -82,6 +82,13 @@ func (p *process) needs() (own []access.Need, borrowed map[string][]access.Need)
 			access.Need{Namespace: namespace, Group: group, Resource: "leases", Name: name, Verbs: "get update"})
 	}
 
+	if p.settings.ServicesOnly {
+		if enabled(names.CloudNodeController) {
+			own = append(own, access.Need{Resource: "nodes", Verbs: "patch"})
+		}
+		return own, nil
+	}
+
 	borrowed = map[string][]access.Need{}
 	for _, name := range slices.Sorted(maps.Keys(frameworkNeeds)) {
 		switch account := app.ServiceAccounts[name]; {

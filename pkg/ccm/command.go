@@ -72,6 +72,9 @@ func NewCommand(ctx context.Context, build Build, drivers func() []cloud.Driver)
 		settings, configFaults := config.Load(config.Source{
 			Provider: cloud.Provider(provider.Name), Path: provider.CloudConfigFile, Getenv: os.Getenv,
 		}, drivers())
+		if settings != nil && settings.ServicesOnly {
+			flagFaults = errors.Join(flagFaults, applyServicesOnly(command, opts, podCIDRs))
+		}
 		logFaults := logsapi.ValidateAndApply(logOptions, feature.DefaultFeatureGate)
 		if err := errors.Join(flagFaults, configFaults, logFaults); err != nil {
 			return err

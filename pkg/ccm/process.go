@@ -69,6 +69,7 @@ func (p *process) run(ctx context.Context, build Build) error {
 	for _, notice := range p.settings.Inherited.Notices {
 		klog.Warning(notice)
 	}
+	p.warnIfManaged(ctx)
 	if err := p.setUpElection(); err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
@@ -150,6 +151,9 @@ func (p *process) checkStart(ctx context.Context) error {
 	if err := p.checkAccess(ctx); err != nil {
 		return err
 	}
+	if err := p.checkSwitch(ctx); err != nil {
+		return err
+	}
 	who, err := identity.Resolve(ctx, p.flags.Client, p.cloud.Backend, p.settings, p.cloud.Location)
 	if err == nil {
 		p.cluster = who.Cluster
@@ -170,7 +174,9 @@ func (p *process) leadWhenElected(ctx context.Context) error {
 	var leadErr error
 	select {
 	case <-p.election.won:
-		stopped, leadErr = p.lead(ctx)
+		if p.waitForOtherMode(ctx) == nil {
+			stopped, leadErr = p.lead(ctx)
+		}
 	case <-ctx.Done():
 	}
 	stopElecting()

@@ -75,7 +75,7 @@ func (r *Report) Online(ctx context.Context, settings *config.Config, cluster *s
 			cluster = nil
 		} else {
 			r.add("kubernetes", cloud.Passed, "", "%s", render.Count(len(cluster.Nodes.ListKeys()), "Node"))
-			r.otherControllers(ctx, cluster.Client)
+			r.mode(ctx, cluster.Client, settings)
 			r.webhook(ctx, cluster.Client)
 		}
 	}
@@ -100,6 +100,7 @@ func (r *Report) Online(ctx context.Context, settings *config.Config, cluster *s
 			r.identity(ctx, c)
 			r.nodes(ctx, c)
 			r.handover(ctx, c, cluster)
+			r.switchToServicesOnly(c)
 		}
 	}
 	r.Findings = append(r.Findings, open.Backend.Check(ctx, id)...)
@@ -120,7 +121,7 @@ func (r *Report) Unreachable(err error) {
 func (r *Report) handover(ctx context.Context, c *core.Core, cluster *snapshot.Snapshot) {
 	err := cluster.ReadServices(ctx)
 	services, _ := c.Services.List(everything)
-	findings := c.Handover.Check(ctx, c.Identity.Cluster.ID, services, c.LoadBalancers.Wants)
+	findings := c.Handover.Check(ctx, c.Identity.Cluster.ID, services, c.LoadBalancers.Wants, c.Settings.ServicesOnly)
 	r.Findings = append(r.Findings, findings...)
 	if err != nil && len(findings) > 0 {
 		r.add("services", cloud.Untested, "run the check with the right to list Services", "%v", err)

@@ -86,7 +86,8 @@ func (r *Report) leases(ctx context.Context, client kubernetes.Interface) error 
 	leases, err := snapshot.Leases(ctx, client)
 	for _, lease := range leases {
 		if lease.Held && !lease.Mooring {
-			r.add(subject, cloud.Failed, "stop that controller, and let its lease run out",
+			r.add(subject, cloud.Failed,
+				"stop that controller and let its lease run out, or to run beside it set servicesOnly: true",
 				"another program (%s) holds the lease kube-system/%s", lease.Holder, lease.Name)
 		}
 	}

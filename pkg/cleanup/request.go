@@ -20,6 +20,8 @@ type Request struct {
 	Only []string
 	// Force goes on although the cluster is alive.
 	Force bool
+	// ServicesOnly keeps what the cluster's other cloud controller made.
+	ServicesOnly bool
 }
 
 // Verdict is what a Request means for one listing.
@@ -54,7 +56,7 @@ func (q Request) Judge(found cloud.Inventory) (Verdict, error) {
 		if !isOwn(q.Cluster, r) {
 			return byTags(r)
 		}
-		return cmp.Or(ofAnotherTwin(r), usedElsewhere(r), q.mayBeBackup(r), byTags(r))
+		return cmp.Or(q.leftToOtherController(r), ofAnotherTwin(r), usedElsewhere(r), q.mayBeBackup(r), byTags(r))
 	}
 	verdict.Plan = Decide(found.Resources, verdict.Rule, found.Holders...)
 	for _, sign := range SignsOfLife(q.Cluster, slices.Concat(found.Resources, found.Elsewhere)) {
@@ -75,6 +77,13 @@ func (q Request) Judge(found cloud.Inventory) (Verdict, error) {
 			"so nothing was deleted; stop it first, use --orphans, or add --force", q.Cluster)
 	}
 	return verdict, nil
+}
+
+func (q Request) leftToOtherController(r cloud.Resource) string {
+	if !q.ServicesOnly || !r.OfOlderController() {
+		return ""
+	}
+	return "the other cloud controller made it; only a cleanup without servicesOnly deletes it"
 }
 
 func (q Request) mayBeBackup(r cloud.Resource) string {

@@ -206,15 +206,16 @@ func (c *cleanupCommand) plan(ctx context.Context) (*cleanupJob, error) {
 	if err != nil {
 		return nil, err
 	}
-	backend, id, location, err := c.cloud.openCluster(ctx)
+	open, err := c.cloud.openCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	request.Cluster = id
+	request.Cluster = open.Settings.ClusterID
+	request.ServicesOnly = open.Settings.ServicesOnly
 	scope := request.Scope()
 	scope.SkipAlive = c.force && c.yes
 	scope.ForeignConfig = c.cloud.foreignConfig
-	found, err := cleanup.SearchTwiceIfEmpty(ctx, backend, scope)
+	found, err := cleanup.SearchTwiceIfEmpty(ctx, open.Backend, scope)
 	if err != nil {
 		return nil, err
 	}
@@ -223,10 +224,10 @@ func (c *cleanupCommand) plan(ctx context.Context) (*cleanupJob, error) {
 		return nil, err
 	}
 	return &cleanupJob{
-		backend: backend,
+		backend: open.Backend,
 		scope:   scope,
 		rule:    verdict.Rule,
-		report:  newCleanupReport(id, verdict, searchedAt(location, found.Gaps)),
+		report:  newCleanupReport(request.Cluster, verdict, searchedAt(open.Location, found.Gaps)),
 		stop:    verdict.Stop,
 		check:   request.Check,
 	}, nil

@@ -90,16 +90,16 @@ var errNoClusterID = errors.New("no cluster ID: give --cluster-id, or clusterID 
 
 // openCluster opens the cloud for a command that needs the cluster's ID and no
 // Kubernetes. The ID is never guessed: such commands delete things.
-func (f *cloudFlags) openCluster(ctx context.Context) (cloud.Backend, cloud.ClusterID, cloud.Location, error) {
+func (f *cloudFlags) openCluster(ctx context.Context) (core.Cloud, error) {
 	settings, err := f.load()
 	if err != nil {
-		return nil, "", cloud.Location{}, err
+		return core.Cloud{}, err
 	}
 	if settings.ClusterID == "" {
-		return nil, "", cloud.Location{}, errNoClusterID
+		return core.Cloud{}, errNoClusterID
 	}
 	backend, location, err := locate(ctx, settings.Driver)
-	return backend, settings.ClusterID, location, err
+	return core.Cloud{Settings: settings, Backend: backend, Location: location}, err
 }
 
 // openCore opens the cloud and the cluster. The snapshot is still empty.

@@ -12,6 +12,7 @@ import (
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/cloud/reconcile"
 	"mooring.dev/mooring/pkg/cleanup"
+	"mooring.dev/mooring/pkg/core"
 	"mooring.dev/mooring/pkg/render"
 )
 
@@ -35,11 +36,11 @@ adopts it with mooring.dev/adopt. Give its Service, or its ID or name from
 		if *namespace != "" && len(validation.IsDNS1123Label(*namespace)) > 0 {
 			return fmt.Errorf("%q is not the name of a namespace", *namespace)
 		}
-		backend, id, _, err := flags.openCluster(command.Context())
+		open, err := flags.openCluster(command.Context())
 		if err != nil {
 			return err
 		}
-		done, err := release(command.Context(), backend, id, args[0], *namespace)
+		done, err := release(command.Context(), open, args[0], *namespace)
 		if err != nil {
 			return err
 		}
@@ -48,9 +49,9 @@ adopts it with mooring.dev/adopt. Give its Service, or its ID or name from
 	return command
 }
 
-func release(
-	ctx context.Context, backend cloud.Backend, cluster cloud.ClusterID, idOrName, namespace string,
-) (released, error) {
+func release(ctx context.Context, open core.Cloud, idOrName, namespace string) (released, error) {
+	backend := open.Backend
+	cluster := open.Settings.ClusterID
 	found, err := cleanup.SearchTwiceIfEmpty(ctx, backend, cloud.Scope{Cluster: cluster, ControllerMade: true})
 	if err != nil {
 		return released{}, err
@@ -58,6 +59,10 @@ func release(
 	balancer, err := findBalancer(found.Resources, cluster, idOrName)
 	if err != nil {
 		return released{}, err
+	}
+	if open.Settings.ServicesOnly && balancer.OfOlderController() {
+		return released{}, fmt.Errorf("load balancer %q is the other cloud controller's, "+
+			"and with servicesOnly Mooring leaves it alone", balancer.Label())
 	}
 	done := released{LoadBalancer: balancer, Namespace: cmp.Or(namespace, balancer.Service.Namespace)}
 	if balancer.Released && done.Namespace != balancer.Service.Namespace {

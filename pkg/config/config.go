@@ -85,6 +85,9 @@ func (c *Config) inherit(inherited cloud.Inherited) {
 	} else if inherited.ClusterID != "" && inherited.ClusterID != c.ClusterID {
 		c.notice("clusterID %q is used, not %q from the INI file or the environment", c.ClusterID, inherited.ClusterID)
 	}
+	if c.ServicesOnly {
+		return
+	}
 	if len(c.NodeAddresses.Families) == 0 {
 		c.NodeAddresses.Families = inherited.Families
 	}
@@ -98,7 +101,7 @@ func (c *Config) notice(format string, args ...any) {
 }
 
 func (c *Config) validate() error {
-	faults := []error{c.Networks.Validate(), c.Policy.Validate(), c.Delays.validate()}
+	faults := []error{c.Networks.Validate(), c.Policy.Validate(), c.validateServicesOnly(), c.Delays.validate()}
 	if c.ClusterID != "" {
 		faults = append(faults, c.CheckClusterID(c.ClusterID))
 	}

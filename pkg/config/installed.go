@@ -28,6 +28,7 @@ func LoadInstalled(text string, source Source, drivers []cloud.Driver) (_ *Confi
 	if err = config.chooseDriver(source.Provider, drivers); err == nil {
 		var inherited cloud.Inherited
 		environment := cloud.Environment{YAML: true, Getenv: source.Getenv, Delays: config.Delays.Model()}
+		environment.ServicesOnly = config.ServicesOnly
 		inherited, err = config.Driver.Resolve(environment)
 		config.inherit(inherited)
 		config.Openable = err == nil

@@ -63,6 +63,7 @@ func Load(source Source, drivers []cloud.Driver) (*Config, error) {
 		sections, err = config.decode(document, drivers)
 		faults = append(faults, err)
 		environment.Delays = config.Delays.Model()
+		environment.ServicesOnly = config.ServicesOnly
 	}
 
 	if err := config.chooseDriver(source.Provider, drivers); err != nil {

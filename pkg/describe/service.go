@@ -100,7 +100,7 @@ func (d *Describer) leftTo(service *corev1.Service) string {
 	if d.Core == nil || service.DeletionTimestamp != nil || d.isManaged(service) {
 		return ""
 	}
-	if to := d.Core.Handover.LeftTo(service); to != "" || !d.Core.LoadBalancers.Wants(service) {
+	if to := d.Core.LoadBalancers.LeftTo(service); to != "" || !d.Core.LoadBalancers.Wants(service) {
 		return to
 	}
 	switch d.Core.LoadBalancers.ManagedBy(service) {

@@ -16,6 +16,8 @@ import (
 const (
 	// serviceWebhook gives LBC's class to every new Service that has none.
 	serviceWebhook = "mservice.elbv2.k8s.aws"
+	// classWebhook is Mooring's, and does the same.
+	classWebhook = "services.mooring.dev"
 
 	stopFix = "run it with " + stopFlag + ", or remove it; " +
 		"do not change its --load-balancer-class, which deletes its load balancers"
@@ -24,6 +26,7 @@ const (
 // Check returns the findings of `mooring check`. wants says which Services are Mooring's to serve.
 func (h *Handover) Check(
 	ctx context.Context, cluster cloud.ClusterID, services []*corev1.Service, wants func(*corev1.Service) bool,
+	servicesOnly bool,
 ) []cloud.Finding {
 	if !h.enabled() {
 		return nil
@@ -37,7 +40,7 @@ func (h *Handover) Check(
 		findings,
 		checkStopped(pods, services),
 		h.checkFlags(cluster, pods),
-		h.checkWebhook(ctx),
+		h.checkWebhook(ctx, servicesOnly),
 		h.checkUnserved(services, wants),
 	)
 	if len(findings) == 0 {
@@ -88,7 +91,7 @@ func (h *Handover) checkFlags(cluster cloud.ClusterID, pods controllerPods) []cl
 	return findings
 }
 
-func (h *Handover) checkWebhook(ctx context.Context) []cloud.Finding {
+func (h *Handover) checkWebhook(ctx context.Context, servicesOnly bool) []cloud.Finding {
 	if h.replacer.DefaultsEveryService() {
 		return nil
 	}
@@ -98,18 +101,22 @@ func (h *Handover) checkWebhook(ctx context.Context) []cloud.Finding {
 			"run the check with the right to list MutatingWebhookConfigurations",
 			"could not look for its webhook for Services: %v", err)}
 	}
+	var installed []string
 	for _, configuration := range list.Items {
 		for _, webhook := range configuration.Webhooks {
-			if webhook.Name != serviceWebhook {
-				continue
-			}
-			return []cloud.Finding{finding(cloud.Doubted,
-				fmt.Sprintf("to keep those defaults, set %s.serviceMutatorWebhook: true in the config", section),
-				"its webhook %s gives new Services its defaults, which make them internal; "+
-					"without the webhook they would be public", serviceWebhook)}
+			installed = append(installed, webhook.Name)
 		}
 	}
-	return nil
+	if !slices.Contains(installed, serviceWebhook) || slices.Contains(installed, classWebhook) {
+		return nil
+	}
+	fix := fmt.Sprintf("to keep those defaults, set %s.serviceMutatorWebhook: true in the config", section)
+	if servicesOnly {
+		fix = "to keep those defaults, install the chart with classWebhook.enabled: true"
+	}
+	return []cloud.Finding{finding(cloud.Doubted, fix,
+		"its webhook %s gives new Services its defaults, which make them internal; "+
+			"without the webhook they would be public", serviceWebhook)}
 }
 
 func (h *Handover) checkUnserved(services []*corev1.Service, wants func(*corev1.Service) bool) []cloud.Finding {

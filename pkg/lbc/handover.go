@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/utils/ptr"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/cloud/reconcile"
+	"mooring.dev/mooring/pkg/finalizer"
 )
 
 const (
@@ -164,7 +164,7 @@ func (h *Handover) Read(ctx context.Context, service *corev1.Service) (reconcile
 // isServed reports whether Mooring has served the Service, or is deleting it.
 func isServed(service *corev1.Service) bool {
 	return service.DeletionTimestamp != nil ||
-		servicehelpers.HasLBFinalizer(service) && len(service.Status.LoadBalancer.Ingress) > 0
+		finalizer.HasEither(service) && len(service.Status.LoadBalancer.Ingress) > 0
 }
 
 // isFinished needs no read. LBC adds its finalizer before it changes anything, and does so for

@@ -6,20 +6,18 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"mooring.dev/mooring/cloud"
-	"mooring.dev/mooring/pkg/report"
 )
 
 // MayHaveChangedClass reports whether a Service of another controller's class bears signs that
 // Mooring once served it. A class can be changed by way of type ClusterIP, and if no
 // controller runs at that moment, Mooring never sees the type change.
 func (p *Planner) MayHaveChangedClass(service *corev1.Service) bool {
-	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || !p.hasOtherClass(service) {
+	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || !p.HasOtherClass(service) {
 		return false
 	}
-	return servicehelpers.HasLBFinalizer(service) || report.Condition(service, report.SettingsApplied) != nil
+	return len(p.HeldFinalizers(service)) > 0 || hasCondition(service) && !p.isLeftToDefault(service)
 }
 
 // ChangedClass reports whether such a Service left a load balancer or other traces of
@@ -35,7 +33,7 @@ func (p *Planner) ChangedClass(ctx context.Context, service *corev1.Service) (bo
 
 	if !slices.ContainsFunc(owned, isLoadBalancer) {
 		// Other controllers use the same finalizer, but only Mooring writes this condition.
-		wasServed := len(owned) > 0 || report.Condition(service, report.SettingsApplied) != nil
+		wasServed := len(owned) > 0 || hasCondition(service)
 		return wasServed && !mayBeHandedBack, nil
 	}
 	published := Published(service)

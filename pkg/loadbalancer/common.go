@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/labels"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/cleanup"
@@ -104,7 +103,7 @@ func (p *pass) anotherServiceRemains() bool {
 	// Listing from a cache cannot fail.
 	all, _ := p.Services.List(labels.Everything())
 	for _, other := range all {
-		if other.UID == p.service.UID || !servicehelpers.HasLBFinalizer(other) {
+		if other.UID == p.service.UID || len(p.HeldFinalizers(other)) == 0 {
 			continue
 		}
 		if p.Wants(other) && p.ManagedBy(other) == cloud.Managed {

@@ -113,7 +113,7 @@ func (p *Planner) chooseNodes(request *ParsedService, all []nodes.NodeInstance, 
 func nodesWithInstances(all []nodes.NodeInstance) []targetKey {
 	keys := make([]targetKey, 0, len(all))
 	for _, node := range all {
-		if instance := node.KnownInstance(); instance != nil {
+		if instance := node.KnownInstance(); instance != nil && !instance.PodsOnly {
 			keys = append(keys, targetKey{node: node.Node.Name, instance: instance})
 		}
 	}
@@ -126,6 +126,9 @@ func (r *ParsedService) whyNot(node nodes.NodeInstance) string {
 		if excluded, err := strconv.ParseBool(value); excluded || err != nil {
 			return "it has the label " + corev1.LabelNodeExcludeBalancers
 		}
+	}
+	if node.Instance != nil && node.Instance.PodsOnly {
+		return "it runs one pod, and has no node ports"
 	}
 	if node.Problem != "" || r.Spec.RemoveOnly {
 		return node.Problem

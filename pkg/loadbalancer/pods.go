@@ -122,6 +122,9 @@ func (s *podSelection) confirm(e *endpoint, instance *cloud.Instance, unread boo
 		return state
 	case instance == nil:
 		s.leftOut[noInstance] = append(s.leftOut[noInstance], e.pod.Name)
+	case instance.PodInterfacesUnread != "":
+		why := "they may have network interfaces of their own, which cannot be read: " + instance.PodInterfacesUnread
+		s.leftOut[why] = append(s.leftOut[why], e.pod.Name)
 	default:
 		s.leftOut[noRoute] = append(s.leftOut[noRoute], e.pod.Name)
 	}

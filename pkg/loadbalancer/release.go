@@ -29,7 +29,12 @@ func (p *Planner) Owned(ctx context.Context, service *corev1.Service) ([]cloud.R
 }
 
 func (p *Planner) ownedBy(owner cloud.Service) cleanup.Rule {
-	isOwn := func(resource cloud.Resource) bool { return !resource.Common && resource.Names(owner) }
+	isOwn := func(resource cloud.Resource) bool {
+		if p.Settings.ServicesOnly && resource.OfOlderController() {
+			return false
+		}
+		return !resource.Common && resource.Names(owner)
+	}
 	return cleanup.ForCluster(p.Cluster.ID).Only(isOwn, "not this Service's")
 }
 

@@ -9,12 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/utils/ptr"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/cloud/annotation"
 	"mooring.dev/mooring/cloud/reconcile"
+	"mooring.dev/mooring/pkg/finalizer"
 )
 
 // ParsedService is all that can be read from a Service without asking the cloud.
@@ -41,24 +41,25 @@ const Class = "mooring.dev/load-balancer"
 // Wants reports whether the Service's type and class ask Mooring for a load balancer.
 func (p *Planner) Wants(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeLoadBalancer &&
-		!p.hasOtherClass(service) &&
+		!p.HasOtherClass(service) &&
 		service.DeletionTimestamp == nil
 }
 
-func (p *Planner) hasOtherClass(service *corev1.Service) bool {
+// HasOtherClass reports whether the Service's class, or its lack of one, leaves it to another controller.
+func (p *Planner) HasOtherClass(service *corev1.Service) bool {
+	if p.isLeftToDefault(service) {
+		// An edit of an annotation must not delete a load balancer: ManagedBy answers for such a Service.
+		return !finalizer.Has(service, finalizer.Own)
+	}
 	class := ptr.Deref(service.Spec.LoadBalancerClass, Class)
 	return class != Class && !slices.Contains(p.Backend.Capabilities().Classes, class)
 }
 
-// NeedsCleanup reports whether the Service has the finalizer, and may have a load
-// balancer that it no longer wants.
-func NeedsCleanup(service *corev1.Service) bool {
-	unwanted := service.DeletionTimestamp != nil || service.Spec.Type != corev1.ServiceTypeLoadBalancer
-	return unwanted && servicehelpers.HasLBFinalizer(service)
-}
-
 // ManagedBy says whether the provider's annotations leave the Service to Mooring.
 func (p *Planner) ManagedBy(service *corev1.Service) cloud.ManagedBy {
+	if p.isLeftToDefault(service) {
+		return cloud.Elsewhere
+	}
 	return p.Backend.Parse(p.baseSpec(service)).ManagedBy
 }
 
@@ -220,7 +221,8 @@ func (p *Planner) baseSpec(service *corev1.Service) cloud.Spec {
 			RequestedIP:      service.Spec.LoadBalancerIP,
 			ControllerPorts:  p.Settings.ControllerPorts,
 			NodePortOnly:     service.Spec.Type == corev1.ServiceTypeNodePort,
-			OtherClass:       p.hasOtherClass(service),
+			OtherClass:       p.HasOtherClass(service),
+			ServicesOnly:     p.Settings.ServicesOnly,
 			Class:            ptr.Deref(service.Spec.LoadBalancerClass, ""),
 		},
 		ReadHints: cloud.ReadHints{Published: Published(service)},

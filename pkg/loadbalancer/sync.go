@@ -7,9 +7,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loop"
 	"mooring.dev/mooring/pkg/report"
 )
@@ -115,7 +115,7 @@ func (p *pass) nothingWasCreated() bool {
 		return false
 	}
 	if !p.memory.Status.Known {
-		p.memory.isNew = !servicehelpers.HasLBFinalizer(p.service) &&
+		p.memory.isNew = !finalizer.HasEither(p.service) &&
 			len(Published(p.service)) == 0 &&
 			len(p.service.Status.Conditions) == 0
 	}

@@ -64,7 +64,8 @@ func (i *Instances) Plan(ctx context.Context, node *corev1.Node) (instance *clou
 func (i *Instances) PlanAndReport(ctx context.Context, node *corev1.Node) (*cloud.Instance, Update, error) {
 	instance, update, err := i.Plan(ctx, node)
 	if err != nil {
-		if !errors.Is(err, context.Canceled) {
+		// With servicesOnly, a Node's faults are the other controller's to report.
+		if !errors.Is(err, context.Canceled) && !i.settings.ServicesOnly {
 			i.events.Warn(node, Topic, cloud.Explain(err))
 		}
 		return nil, Update{}, err

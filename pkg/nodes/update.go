@@ -31,6 +31,9 @@ type Update struct {
 // planUpdate compares a Node with its instance. It refuses a Node that must keep
 // its taint; on one that already serves, the same faults only warn.
 func planUpdate(settings *config.Config, node *corev1.Node, instance *cloud.Instance) (Update, error) {
+	if settings.ServicesOnly {
+		return planOwnMetadata(settings.Networks, node, instance), nil
+	}
 	update := Update{Initialize: IsUninitialized(node)}
 	wanted, addressFault := addresses(settings, node, instance)
 	for _, fault := range []error{requiredNetworks(settings, instance), addressFault} {
@@ -81,7 +84,9 @@ func difference(have, want map[string]string) map[string]*string {
 func (u Update) Preview(node *corev1.Node) *corev1.Node {
 	node = node.DeepCopy()
 	node.Spec.ProviderID = cmp.Or(node.Spec.ProviderID, u.ProviderID)
-	node.Spec.Taints = WithoutUninitialized(node.Spec.Taints)
+	if u.Initialize {
+		node.Spec.Taints = WithoutUninitialized(node.Spec.Taints)
+	}
 	for key, value := range u.Labels {
 		if delete(node.Labels, key); value != nil {
 			metav1.SetMetaDataLabel(&node.ObjectMeta, key, *value)

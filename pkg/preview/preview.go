@@ -130,7 +130,8 @@ func planIdentity(ctx context.Context, c *core.Core) Entry {
 
 func planNode(ctx context.Context, c *core.Core, cluster *snapshot.Snapshot, node *corev1.Node) Entry {
 	entry := Entry{Kind: Node, Name: node.Name}
-	if !nodes.IsReady(node) {
+	mindsLifecycle := !c.Settings.ServicesOnly
+	if mindsLifecycle && !nodes.IsReady(node) {
 		if gone, _ := c.Instances.SeemsGone(ctx, node); gone {
 			return planDeletion(ctx, c, cluster, node)
 		}
@@ -139,11 +140,17 @@ func planNode(ctx context.Context, c *core.Core, cluster *snapshot.Snapshot, nod
 		return entry
 	}
 	instance, update, err := c.Instances.Plan(ctx, node)
+	if cloud.IsRefusal(err) && !mindsLifecycle {
+		return entry
+	}
 	if err != nil {
 		entry.fail(err)
 		return entry
 	}
-	entry.Changes = append(update.Describe(node), nodes.DescribeShutdown(node, instance)...)
+	entry.Changes = update.Describe(node)
+	if mindsLifecycle {
+		entry.Changes = append(entry.Changes, nodes.DescribeShutdown(node, instance)...)
+	}
 	entry.Warnings = update.Warnings
 	entry.fail(cluster.Nodes.Update(update.Preview(node)))
 	return entry

@@ -51,14 +51,15 @@ func planService(
 	entry := Entry{Kind: Service, Name: loadbalancer.Identify(service).String()}
 	managedBy := c.LoadBalancers.ManagedBy(service)
 	switch {
-	case loadbalancer.NeedsCleanup(service) || c.Handover.NeedsCleanup(service):
+	case c.LoadBalancers.NeedsCleanup(service) || c.Handover.NeedsCleanup(service):
 		plan, err := c.LoadBalancers.PlanDelete(ctx, service)
 		entry.Changes = plan.Changes
 		entry.Warnings = plan.Warnings
 		entry.fail(err)
 		entry.noteWait(c.Handover.StillHandled(ctx, service))
 	case !c.LoadBalancers.Wants(service) || managedBy == cloud.Elsewhere:
-		entry.LeftTo = c.Handover.LeftTo(service)
+		entry.LeftTo = c.LoadBalancers.LeftTo(service)
+		entry.fail(c.LoadBalancers.CheckSwitch(service))
 	case managedBy == cloud.Disowned:
 		changes, err := c.LoadBalancers.PlanRelease(ctx, service, false)
 		entry.Changes = changes

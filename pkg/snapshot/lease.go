@@ -12,6 +12,14 @@ import (
 	"k8s.io/utils/ptr"
 )
 
+// The default names of the leader lease.
+const (
+	// StandardLease is every cloud controller's.
+	StandardLease = "cloud-controller-manager"
+	// OwnLease is Mooring's with servicesOnly.
+	OwnLease = "mooring"
+)
+
 // Lease is the leader lease of a cloud controller.
 type Lease struct {
 	Name, Holder string
@@ -31,14 +39,18 @@ func Leases(ctx context.Context, client kubernetes.Interface) ([]Lease, error) {
 	}
 	var leases []Lease
 	for _, item := range list.Items {
-		if lease := readLease(item); lease.Mooring || strings.HasSuffix(lease.Name, "cloud-controller-manager") {
+		if lease := ReadLease(item); lease.Mooring || strings.HasSuffix(lease.Name, StandardLease) {
 			leases = append(leases, lease)
 		}
 	}
 	return leases, nil
 }
 
-func readLease(item coordinationv1.Lease) Lease {
+// HeldByMooring reports whether a replica of Mooring leads by this lease.
+func (l Lease) HeldByMooring() bool { return l.Held && l.Mooring }
+
+// ReadLease says who holds a lease.
+func ReadLease(item coordinationv1.Lease) Lease {
 	lease := Lease{
 		Name: item.Name, Holder: ptr.Deref(item.Spec.HolderIdentity, ""),
 		Renewed: ptr.Deref(item.Spec.RenewTime, metav1.MicroTime{}).Time,

@@ -62,8 +62,9 @@ func newBackend(d *Driver, session *api.Session) *backend {
 	cfg := session.Config(session.Region)
 	clients := session.Clients(cfg)
 	b := &backend{config: d, session: session, clients: clients}
-	b.Client = instances.New(clients.EC2, session.Metadata,
-		instances.Config{Region: session.Region, VPCID: d.VPCID, TopologyTypes: d.topology})
+	b.Client = instances.New(clients.EC2, session.Metadata, instances.Config{
+		Region: session.Region, VPCID: d.VPCID, TopologyTypes: d.topology, Fargate: d.servicesOnly,
+	})
 	b.router = routes.New(clients, b.Client, d.RouteTables)
 	b.groups = securitygroups.New(clients, b.VPC, d.readLag)
 	b.subnets = subnets.NewReader(clients.EC2, b.Client, b.router)

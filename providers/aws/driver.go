@@ -52,10 +52,11 @@ type Driver struct {
 	// Transport, if set, carries every request. It is for tests.
 	Transport http.RoundTripper `json:"-"`
 
-	getenv   func(name string) string
-	readLag  time.Duration
-	delays   cloud.Delays
-	topology *regexp.Regexp
+	getenv       func(name string) string
+	readLag      time.Duration
+	delays       cloud.Delays
+	topology     *regexp.Regexp
+	servicesOnly bool
 	// overrides are the INI file's endpoints, while the region is still to be learnt.
 	overrides []serviceOverride
 }
@@ -84,6 +85,7 @@ func (d *Driver) Resolve(env cloud.Environment) (cloud.Inherited, error) {
 		d.getenv = func(name string) string { return strings.TrimSpace(env.Getenv(name)) }
 	}
 	d.delays = env.Delays
+	d.servicesOnly = env.ServicesOnly
 	var inherited cloud.Inherited
 	var iniErr error
 	if !env.YAML {
@@ -143,6 +145,8 @@ func (d *Driver) validate() error {
 		"loadBalancerController.defaultScheme", lbc.DefaultScheme, "internal, internet-facing")
 	f.unless(lbc.Replace || !lbc.ServiceWebhook,
 		"loadBalancerController.serviceMutatorWebhook", lbc.ServiceWebhook, "true only together with replace")
+	f.unless(!d.servicesOnly || !lbc.ServiceWebhook, "loadBalancerController.serviceMutatorWebhook", lbc.ServiceWebhook,
+		"only false with servicesOnly; set the chart's classWebhook.enabled instead")
 	for _, key := range tags.Set(lbc.DefaultTags).Keys() {
 		f.unless(key != "" && !tags.IsOwnerKey(key), "loadBalancerController.defaultTags", key,
 			"keys that say nothing about ownership")

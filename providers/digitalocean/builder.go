@@ -167,7 +167,7 @@ func (b *builder) name() {
 }
 
 func (b *builder) checkChosenName(name string) {
-	isOwn := name == b.spec.Service.LegacyName() || b.live != nil && b.live.Name == name
+	isOwn := name == b.spec.Service.LegacyName() && !b.spec.ServicesOnly || b.live != nil && b.live.Name == name
 	if cloud.IsLegacyName(strings.ToLower(name)) && !isOwn {
 		b.refuse(cloud.InvalidSetting,
 			"annotation %s is %q, a name of the form that records another Service as the owner; choose another",

@@ -45,6 +45,7 @@ type Driver struct {
 	apiURL, metadataURL *url.URL
 	requestsPerSecond   float64
 	delays              cloud.Delays
+	servicesOnly        bool
 	// allRegions means that the region is unset on purpose.
 	allRegions bool
 	// trial is for `mooring check --trial`, whose load balancer has no droplets, and no cluster
@@ -129,6 +130,7 @@ func (d *Driver) Resolve(env cloud.Environment) (cloud.Inherited, error) {
 	}
 
 	d.delays = env.Delays
+	d.servicesOnly = env.ServicesOnly
 	d.token = getenv("DO_ACCESS_TOKEN")
 	d.TokenFile = cmp.Or(d.TokenFile, getenv("DO_ACCESS_TOKEN_FILE"))
 	if d.token != "" && d.TokenFile != "" {

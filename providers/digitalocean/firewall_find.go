@@ -138,6 +138,10 @@ func (b *backend) checkFirewallTakeover(fw godo.Firewall, owner cloud.OwnerTags,
 		return cloud.Refuse(cloud.NotOwner,
 			"firewall %q belongs to cluster %q; configure another name", fw.Name, cloud.Summarize(owner.Clusters))
 	}
+	if b.settings.servicesOnly && owner.CreatedBy != cloud.Mooring {
+		return cloud.Refuse(cloud.NotOwner, "firewall %q may be the other cloud controller's, "+
+			"and with servicesOnly Mooring takes none over; configure another name", fw.Name)
+	}
 	guardsDroplets := len(fw.Tags)+len(fw.DropletIDs) > 0
 	if guardsDroplets && !lo.Some(lowered(fw.Tags), lowered(b.settings.Firewall.Tags)) {
 		return cloud.Refuse(cloud.NotOwner,

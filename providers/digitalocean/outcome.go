@@ -114,7 +114,8 @@ func (p *planner) ingress() []cloud.Ingress {
 func (p *planner) writeBack() map[string]string {
 	lb := p.state.lb
 	values := map[string]string{}
-	if !p.annotated(keyID.String()) || p.replacesID() {
+	// A controller that still runs would follow the ID, and delete a load balancer that is to be retained.
+	if !p.spec.ServicesOnly && (!p.annotated(keyID.String()) || p.replacesID()) {
 		values[keyID.String()] = lb.ID
 	}
 	if !p.annotated(keyType.String()) {

@@ -28,7 +28,9 @@ func Plan(
 	if err != nil {
 		return nil, nil, err
 	}
-	services = slices.DeleteFunc(services, func(service *corev1.Service) bool { return !opensPorts(service) })
+	services = slices.DeleteFunc(services, func(service *corev1.Service) bool {
+		return !opensPorts(service) || c.Settings.ServicesOnly && !c.LoadBalancers.Wants(service)
+	})
 	slices.SortFunc(services, func(a, b *corev1.Service) int { return cmp.Compare(a.UID, b.UID) })
 	var specs []cloud.Spec
 	for _, service := range services {

@@ -83,6 +83,10 @@ func (c *Controller) sync(ctx context.Context, name string) error {
 		return nil
 	}
 
+	if c.core.Settings.ServicesOnly && nodes.IsUninitialized(node) {
+		return nil
+	}
+
 	instance, update, err := c.core.Instances.PlanAndReport(ctx, node)
 	if cloud.IsRefusal(err) && !nodes.IsUninitialized(node) {
 		// A change to the Node, or in what the cloud says of it, queues it again.

@@ -13,12 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/cloud/reconcile"
 	"mooring.dev/mooring/pkg/cleanup"
 	"mooring.dev/mooring/pkg/core"
+	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/nodes"
 )
@@ -47,7 +47,7 @@ func Find(ctx context.Context, c *core.Core, listing []cloud.Resource, minAge ti
 	}
 	living := sets.New[string]()
 	for _, service := range services {
-		if service.Spec.Type == corev1.ServiceTypeLoadBalancer || servicehelpers.HasLBFinalizer(service) {
+		if service.Spec.Type == corev1.ServiceTypeLoadBalancer || finalizer.HasEither(service) {
 			id := loadbalancer.Identify(service)
 			living.Insert(id.LegacyName(), id.String(), everyone)
 		}
@@ -60,6 +60,9 @@ func Find(ctx context.Context, c *core.Core, listing []cloud.Resource, minAge ti
 	for _, resource := range listing {
 		owner := ownerOf(resource)
 		if resource.Ownership(c.Identity.Cluster.ID) != cloud.Ours || owner == "" || living.Has(owner) {
+			continue
+		}
+		if c.Settings.ServicesOnly && resource.CreatedBy != cloud.Mooring {
 			continue
 		}
 		finding.Resources = append(finding.Resources, resource)
@@ -96,7 +99,7 @@ func Find(ctx context.Context, c *core.Core, listing []cloud.Resource, minAge ti
 // Services that are gone. That controller serves Services of any type.
 func findReplaced(ctx context.Context, c *core.Core, services []*corev1.Service) ([]cloud.Resource, error) {
 	replacer, canReplace := c.Backend.(cloud.Replacer)
-	if !canReplace {
+	if !canReplace || c.Settings.ServicesOnly && !replacer.Replaces() {
 		return nil, nil
 	}
 	all, err := replacer.ListReplaced(ctx, c.Identity.Cluster.ID)

@@ -24,6 +24,7 @@ import (
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/controller/readiness"
 	"mooring.dev/mooring/pkg/core"
+	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/loop"
 )
@@ -216,6 +217,7 @@ func (c *Controller) takeNews(ctx context.Context, k key) (*entry, news) {
 	}
 	n.wanted = c.reconciler.Wants(n.service)
 	n.needsCleanup = c.needsCleanup(n.service)
+	n.lacksFinalizer = !finalizer.Has(n.service, c.reconciler.Finalizer())
 	n.mayHaveChangedClass = c.reconciler.MayHaveChangedClass(n.service)
 	if e.state.service == nil {
 		n.asksForPods = c.reconciler.AsksForPods(n.service)
@@ -263,7 +265,7 @@ func (c *Controller) cachedService(k key) *corev1.Service {
 
 // needsCleanup reports whether the Service waits for its cloud resources to be deleted.
 func (c *Controller) needsCleanup(service *corev1.Service) bool {
-	return loadbalancer.NeedsCleanup(service) || c.core.Handover.NeedsCleanup(service)
+	return c.reconciler.NeedsCleanup(service) || c.core.Handover.NeedsCleanup(service)
 }
 
 // forget drops all that is remembered of a Service that is gone.

@@ -14,8 +14,8 @@ import (
 func (c *Controller) runDelete(ctx context.Context, s *state) result {
 	service := s.service
 	// The address in such a Service's status is the other controller's.
-	hasOtherController := service.DeletionTimestamp == nil && service.Spec.Type == corev1.ServiceTypeLoadBalancer &&
-		!c.reconciler.Wants(service)
+	hasOtherController := service.Spec.Type == corev1.ServiceTypeLoadBalancer && c.reconciler.HasOtherClass(service) &&
+		!c.needsCleanup(service)
 	if hasOtherController {
 		if !s.mayOwn {
 			changed, err := c.reconciler.ChangedClass(ctx, service)

@@ -12,17 +12,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
+	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/report"
 )
 
-const (
-	finalizer = servicehelpers.LoadBalancerCleanupFinalizer
-	// kubernetesTimeout bounds each write to a Service.
-	kubernetesTimeout = 30 * time.Second
-)
+// kubernetesTimeout bounds each write to a Service.
+const kubernetesTimeout = 30 * time.Second
 
 // errGone means that the Service has been deleted, or has given way to a namesake.
 var errGone = errors.New("the Service is gone")
@@ -40,22 +37,26 @@ func (c *Controller) writeStatus(ctx context.Context, service, wanted *corev1.Se
 	return nil
 }
 
-func hasFinalizer(service *corev1.Service) bool { return servicehelpers.HasLBFinalizer(service) }
+func hasFinalizer(service *corev1.Service) bool { return finalizer.HasEither(service) }
 
-// setFinalizer adds or removes the finalizer, and returns the same Service with or without it.
+// setFinalizer adds or removes the finalizer, and returns the same Service with or without it. The
+// one that Mooring used before servicesOnly was switched goes in the same write.
 func (c *Controller) setFinalizer(ctx context.Context, service *corev1.Service, wanted bool) (*corev1.Service, error) {
-	if hasFinalizer(service) == wanted {
+	own := c.reconciler.Finalizer()
+	patch := metadataPatch{UID: service.UID, RemoveFinalizers: c.reconciler.HeldFinalizers(service)}
+	if wanted {
+		patch.RemoveFinalizers = slices.DeleteFunc(patch.RemoveFinalizers, func(name string) bool { return name == own })
+	}
+	if wanted && !finalizer.Has(service, own) {
+		patch.AddFinalizers = []string{own}
+	}
+	if len(patch.AddFinalizers)+len(patch.RemoveFinalizers) == 0 {
 		return service, nil
 	}
-	patch := metadataPatch{UID: service.UID}
 	changed := service.DeepCopy()
-	if wanted {
-		patch.AddFinalizers = []string{finalizer}
-		changed.Finalizers = append(changed.Finalizers, finalizer)
-	} else {
-		patch.RemoveFinalizers = []string{finalizer}
-		changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(name string) bool { return name == finalizer })
-	}
+	changed.Finalizers = slices.DeleteFunc(append(changed.Finalizers, patch.AddFinalizers...), func(name string) bool {
+		return slices.Contains(patch.RemoveFinalizers, name)
+	})
 	// Going through the status needs no more permission than other cloud controllers have.
 	written, err := c.patch(ctx, service, "change the Service's finalizers", patch, "status")
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/report"
 )
@@ -105,6 +106,8 @@ type news struct {
 	asksForPods bool
 	// needsCleanup means that it keeps a finalizer until its cloud resources are gone.
 	needsCleanup bool
+	// lacksFinalizer means that it does not have the one that Mooring now uses.
+	lacksFinalizer bool
 	// mayHaveChangedClass means that it is another controller's now, and may have been Mooring's.
 	mayHaveChangedClass bool
 }
@@ -128,7 +131,7 @@ func (s *state) notice(n news, now time.Time) {
 	s.service = n.service
 	s.gone = n.gone
 
-	if firstSight && s.goal == serve && wasServed(n.service) {
+	if firstSight && s.goal == serve && wasServed(n.service) && !n.lacksFinalizer {
 		// After a restart most Services need nothing, so they only get a drift check.
 		s.mayOwn = true
 		s.resumedAt = now
@@ -189,6 +192,7 @@ func sameRequest(a, b *corev1.Service) bool {
 	return a.UID == b.UID &&
 		(a.DeletionTimestamp == nil) == (b.DeletionTimestamp == nil) &&
 		hasFinalizer(a) == hasFinalizer(b) &&
+		finalizer.Has(a, finalizer.Own) == finalizer.Has(b, finalizer.Own) &&
 		maps.Equal(a.Annotations, b.Annotations) &&
 		equality.Semantic.DeepEqual(a.Spec, b.Spec)
 }

@@ -43,12 +43,20 @@ func (c Config) Choose(
 			decided[key] = group
 		}
 		if group == nil {
-			unclear = append(unclear, target.Node)
+			unclear = append(unclear, whoseGroups(target))
 		} else if !slices.Contains(chosen, group) {
 			chosen = append(chosen, group)
 		}
 	}
 	return chosen, unclear
+}
+
+// whoseGroups names a target's Node in a message, and its pod if that has groups of its own.
+func whoseGroups(target cloud.Target) string {
+	if _, isPods := target.Instance.PodInterfaceWith(target.Address); isPods && target.Pod != nil {
+		return target.Node + " (the interface of pod " + target.Pod.Name + ")"
+	}
+	return target.Node
 }
 
 // chooseOne chooses among the groups of one interface, or returns nil. attached counts those too that were not found.
@@ -94,11 +102,11 @@ func (p *Planner) nodeGroups(admits func(*securitygroups.Group) bool) securitygr
 }
 
 func (p *Planner) isOnNodes(group string) bool {
+	hasGroup := func(nic cloud.Interface) bool { return slices.Contains(nic.SecurityGroups, group) }
 	for target := range p.Spec.AllTargets() {
-		for _, nic := range target.Instance.Interfaces {
-			if slices.Contains(nic.SecurityGroups, group) {
-				return true
-			}
+		instance := &target.Instance
+		if slices.ContainsFunc(instance.Interfaces, hasGroup) || slices.ContainsFunc(instance.PodInterfaces, hasGroup) {
+			return true
 		}
 	}
 	return false

@@ -31,6 +31,8 @@ type EC2 struct {
 		ec2.DescribeInstanceTopologyOutput]
 	DescribeAvailabilityZones ec2Call[ec2.DescribeAvailabilityZonesInput,
 		ec2.DescribeAvailabilityZonesOutput]
+	DescribeNetworkInterfaces ec2Call[ec2.DescribeNetworkInterfacesInput,
+		ec2.DescribeNetworkInterfacesOutput]
 	DescribeSubnets        ec2Call[ec2.DescribeSubnetsInput, ec2.DescribeSubnetsOutput]
 	DescribeAddresses      ec2Call[ec2.DescribeAddressesInput, ec2.DescribeAddressesOutput]
 	DescribeSecurityGroups ec2Call[ec2.DescribeSecurityGroupsInput,
@@ -62,6 +64,7 @@ func newEC2(client *ec2.Client) *EC2 {
 		DescribeInstanceTypes:                      client.DescribeInstanceTypes,
 		DescribeInstanceTopology:                   client.DescribeInstanceTopology,
 		DescribeAvailabilityZones:                  client.DescribeAvailabilityZones,
+		DescribeNetworkInterfaces:                  client.DescribeNetworkInterfaces,
 		DescribeSubnets:                            client.DescribeSubnets,
 		DescribeAddresses:                          client.DescribeAddresses,
 		DescribeSecurityGroups:                     client.DescribeSecurityGroups,

@@ -30,9 +30,9 @@ func zoneOf(instance ec2types.Instance) string {
 	return aws.ToString(lo.FromPtr(instance.Placement).AvailabilityZone)
 }
 
-func (c *Client) toInstances(ctx context.Context, found []ec2types.Instance) []cloud.Instance {
+func (c *Client) toInstances(ctx context.Context, found []ec2types.Instance) ([]cloud.Instance, error) {
 	c.catalog.learn(ctx, found)
-	return lo.Map(found, func(from ec2types.Instance, _ int) cloud.Instance {
+	instances := lo.Map(found, func(from ec2types.Instance, _ int) cloud.Instance {
 		id, privateDNS := cloud.InstanceID(ID(from)), aws.ToString(from.PrivateDnsName)
 		return cloud.Instance{
 			ID:         id,
@@ -51,6 +51,7 @@ func (c *Client) toInstances(ctx context.Context, found []ec2types.Instance) []c
 			Labels:     c.catalog.labels(from),
 		}
 	})
+	return instances, c.addBranches(ctx, found, instances)
 }
 
 // InterfacesOf orders by card and then device, since device numbers repeat across

@@ -25,6 +25,7 @@ type Client struct {
 	ec2           *api.EC2
 	metadata      api.Metadata
 	region, vpcID string
+	fargate       bool
 	catalog       *catalog
 	self          atomic.Pointer[ec2types.Instance]
 }
@@ -36,12 +37,14 @@ type Config struct {
 	VPCID string
 	// TopologyTypes match the instance types that always have a network topology.
 	TopologyTypes *regexp.Regexp
+	// Fargate makes Fargate Nodes count as instances. It is off wherever Mooring may delete Nodes.
+	Fargate bool
 }
 
 // New makes a Client.
 func New(client *api.EC2, metadata api.Metadata, config Config) *Client {
 	return &Client{
-		ec2: client, metadata: metadata, region: config.Region, vpcID: config.VPCID,
+		ec2: client, metadata: metadata, region: config.Region, vpcID: config.VPCID, fargate: config.Fargate,
 		catalog: newCatalog(client, config.TopologyTypes),
 	}
 }
@@ -65,11 +68,27 @@ var (
 
 // InstancesByID implements cloud.Instances.
 func (c *Client) InstancesByID(ctx context.Context, ids []cloud.InstanceID) ([]cloud.Instance, error) {
-	found, err := c.DescribeByID(ctx, lo.Map(ids, func(id cloud.InstanceID, _ int) string { return string(id) }))
+	var ofEC2, ofFargate []string
+	for _, id := range ids {
+		if isFargate(string(id)) {
+			ofFargate = append(ofFargate, string(id))
+		} else {
+			ofEC2 = append(ofEC2, string(id))
+		}
+	}
+	found, err := c.DescribeByID(ctx, ofEC2)
 	if err != nil {
 		return nil, err
 	}
-	return c.toInstances(ctx, found), nil
+	instances, err := c.toInstances(ctx, found)
+	if err != nil {
+		return nil, err
+	}
+	fargate, err := c.fargateInstances(ctx, ofFargate)
+	if err != nil {
+		return nil, err
+	}
+	return append(instances, fargate...), nil
 }
 
 // InstancesByHint implements cloud.Instances.
@@ -82,7 +101,10 @@ func (c *Client) InstancesByHint(ctx context.Context, hints cloud.Hints) ([]clou
 	if err != nil {
 		return nil, err
 	}
-	instances := c.toInstances(ctx, found)
+	instances, err := c.toInstances(ctx, found)
+	if err != nil {
+		return nil, err
+	}
 	// A name that starts with an instance ID, or with the first label of a private DNS name, stands for that
 	// instance whatever its domain: a VPC's DHCP options change the domain that the kubelet sees.
 	named := map[string][]string{}
@@ -100,10 +122,19 @@ func (c *Client) InstancesByHint(ctx context.Context, hints cloud.Hints) ([]clou
 func (c *Client) InstancesInCluster(ctx context.Context, cluster cloud.ClusterID) ([]cloud.Instance, error) {
 	return TaggedFor(cluster, func(tag ec2types.Filter) ([]cloud.Instance, error) {
 		// The SDK's form is several times the size, so only a page of it is held.
-		return api.Pages(c.pages(ctx, tag), func(page *ec2.DescribeInstancesOutput) ([]cloud.Instance, *string) {
-			found, next := instancesOn(page)
-			return c.toInstances(ctx, found), next
-		})
+		type page struct {
+			instances []cloud.Instance
+			next      *string
+		}
+		return api.Pages(func(token *string) (*page, error) {
+			out, err := c.pages(ctx, tag)(token)
+			if err != nil {
+				return nil, err
+			}
+			found, next := instancesOn(out)
+			instances, err := c.toInstances(ctx, found)
+			return &page{instances, next}, err
+		}, func(p *page) ([]cloud.Instance, *string) { return p.instances, p.next })
 	}, func(instance cloud.Instance) string { return string(instance.ID) })
 }
 

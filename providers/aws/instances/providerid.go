@@ -21,26 +21,36 @@ func providerID(zone string, id cloud.InstanceID) string {
 
 // ParseProviderID implements cloud.Instances.
 func (c *Client) ParseProviderID(text string) (cloud.InstanceID, error) {
+	if c.fargate && isFargate(text) {
+		return c.parseFargateID(text)
+	}
 	return parseProviderID(text, c.region)
 }
 
 func parseProviderID(text, region string) (cloud.InstanceID, error) {
-	if strings.HasPrefix(text[strings.LastIndex(text, "/")+1:], "fargate-") {
+	if isFargate(text) {
 		return "", cloud.Errorf(cloud.Invalid,
-			"ProviderID %.200q is a Fargate Node's, and Mooring does not support Fargate", text)
+			"ProviderID %.200q is a Fargate Node's, and Mooring supports Fargate only with servicesOnly", text)
 	}
 	parts := providerIDPattern.FindStringSubmatch(text)
 	if parts == nil || !IsID(parts[2]) {
 		return "", cloud.Errorf(cloud.Invalid,
 			"ProviderID %.200q is not an EC2 instance's; it should read aws:///<zone>/<instance-id>", text)
 	}
-	// Whatever else stands before the ID, such as a zone's ID, says nothing.
-	for place := range strings.SplitSeq(parts[1], "/") {
-		if named := api.RegionOf(place); named != "" && named != region {
-			return "", cloud.Errorf(cloud.Invalid, "ProviderID %.200q names a zone outside region %s", text, region)
-		}
+	if err := checkRegion(text, parts[1], region); err != nil {
+		return "", err
 	}
 	return cloud.InstanceID(parts[2]), nil
+}
+
+// checkRegion takes the part of a ProviderID before the ID. All in it but a zone's name says nothing.
+func checkRegion(providerID, places, region string) error {
+	for place := range strings.SplitSeq(places, "/") {
+		if named := api.RegionOf(place); named != "" && named != region {
+			return cloud.Errorf(cloud.Invalid, "ProviderID %.200q names a zone outside region %s", providerID, region)
+		}
+	}
+	return nil
 }
 
 // IsID reports whether the text is an instance ID.

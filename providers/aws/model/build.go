@@ -132,7 +132,7 @@ func (b *builder) readIdentity() {
 
 	b.Kind, b.Name = NewName(b.spec, b.config)
 	reserved := cloud.IsLegacyName(strings.ToLower(name)) || !IsName(name)
-	if reserved && b.Name != b.spec.Service.LegacyName() {
+	if reserved && b.Name != defaultName(b.spec) {
 		b.problemf(cloud.Blocking, cloud.InvalidSetting,
 			`annotation %s is %q; names that start "internal-" or look like a Service's UID are reserved`,
 			KeyName, name)

@@ -44,6 +44,14 @@ func digest(parts ...string) string {
 	return hex.EncodeToString(sum[:])[:digestLength]
 }
 
+// defaultName is cloud-provider-aws's, unless that controller still runs and would find the load balancer by it.
+func defaultName(spec cloud.Spec) string {
+	if spec.ServicesOnly {
+		return NamePrefix(spec.Service) + digest(string(spec.Service.UID))
+	}
+	return spec.Service.LegacyName()
+}
+
 // TargetGroupName holds the UID and all that cannot be changed in place, so that
 // the name proves the owner where tags cannot be read.
 func TargetGroupName(service cloud.Service, balancerName string, key TargetGroupKey) string {

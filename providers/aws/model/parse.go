@@ -60,7 +60,7 @@ func NewName(spec cloud.Spec, config Config) (Kind, string) {
 	if !config.LBC.ReadsNew(spec) {
 		kind = chooseKind(spec, config.DefaultKind)
 	}
-	return kind, KeyName.Or(newReader(spec.Annotations), spec.Service.LegacyName())
+	return kind, KeyName.Or(newReader(spec.Annotations), defaultName(spec))
 }
 
 // IsName reports whether AWS would take the text as a load balancer's name.

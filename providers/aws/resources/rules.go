@@ -124,7 +124,8 @@ func (l *listing) listRangeRule(group *securitygroups.Group, r securitygroups.Ru
 	exclusive := group.Tags.OnlyCluster(l.Cluster)
 	switch {
 	case len(users) == 0 && l.Service != nil && name == l.Service.LegacyName():
-		l.addRule(group, r, l.ProvenByName(cloud.OwnerTags{}, cloud.OlderController), nil)
+		// Whichever controller made it, its load balancer is gone.
+		l.addRule(group, r, l.ProvenByName(cloud.OwnerTags{}, cloud.Mooring), nil)
 	case named == nil && !exclusive && (len(users) == 0 || len(group.Tags.Clusters()) > 0):
 		// It may be another cluster's.
 	case named == nil && exclusive || len(users) > 1:
