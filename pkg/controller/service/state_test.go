@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/report"
 )
@@ -38,7 +39,7 @@ func describe(p pass) string {
 }
 
 func servedService() *corev1.Service {
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Finalizers: []string{finalizer}}}
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Finalizers: []string{finalizer.Standard}}}
 	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
 	report.SetCondition(service, report.Ready, "Serving")
 	return service
