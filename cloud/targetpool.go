@@ -13,7 +13,8 @@ import (
 type TargetPool interface {
 	Info() PoolInfo
 	// List returns the targets, draining ones included. It fails with NotFound if the
-	// pool is gone. The first call may answer from the read that found the pool.
+	// pool is gone. The first call may answer from the read that found the pool. If the
+	// pool ReportsHealth, List must be safe to call beside any other call.
 	List(ctx context.Context) ([]RegisteredTarget, error)
 	// Owned reads the load balancer's owner tags afresh, and reports whether it is
 	// still the Service's. `mooring release` can change that at any time. Concurrent
@@ -151,6 +152,8 @@ func (p PoolInfo) Ref(target Target) (TargetRef, bool) {
 type RegisteredTarget struct {
 	TargetRef
 	Health Health `json:"health,omitempty"`
+	// Reason is why it is not Healthy, in the cloud's own words, if the cloud says.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Health is what a load balancer thinks of a target.

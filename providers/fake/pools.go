@@ -111,8 +111,14 @@ func (p *targetPool) List(ctx context.Context) ([]cloud.RegisteredTarget, error)
 func (s *State) registered(balancer *LoadBalancer, pool *Pool) []cloud.RegisteredTarget {
 	health := s.Health(balancer, pool)
 	return lo.Map(pool.Targets, func(target Target, i int) cloud.RegisteredTarget {
-		return cloud.RegisteredTarget{TargetRef: pool.ref(target), Health: health[i]}
+		return cloud.RegisteredTarget{TargetRef: pool.ref(target), Health: health[i], Reason: reasons[health[i]]}
 	})
+}
+
+// reasons are what the fake cloud says of a target that gets no traffic.
+var reasons = map[cloud.Health]string{
+	cloud.Unhealthy: "the health check fails",
+	cloud.Unused:    "no load balancer checks it",
 }
 
 func (p *targetPool) Add(ctx context.Context, targets []cloud.TargetRef) error {

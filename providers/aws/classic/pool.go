@@ -70,7 +70,12 @@ func (p *pool) List(ctx context.Context) ([]cloud.RegisteredTarget, error) {
 	var targets []cloud.RegisteredTarget
 	for _, state := range states {
 		ref := cloud.TargetRef{ID: aws.ToString(state.InstanceId)}
-		targets = append(targets, cloud.RegisteredTarget{TargetRef: ref, Health: toHealth(state)})
+		target := cloud.RegisteredTarget{TargetRef: ref, Health: toHealth(state)}
+		// The description of an instance that is in service is "N/A".
+		if target.Health != cloud.Healthy {
+			target.Reason = aws.ToString(state.Description)
+		}
+		targets = append(targets, target)
 	}
 	// An instance that the health leaves out must not pass for one that works.
 	unlisted := cloud.Initial

@@ -109,8 +109,9 @@ func (p *pool) List(ctx context.Context) ([]cloud.RegisteredTarget, error) {
 	for _, described := range out.TargetHealthDescriptions {
 		ref := toRef(lo.FromPtr(described.Target))
 		if ref.ID != "" {
-			health := toHealth(lo.FromPtr(described.TargetHealth))
-			targets = append(targets, cloud.RegisteredTarget{TargetRef: ref, Health: health})
+			health := lo.FromPtr(described.TargetHealth)
+			target := cloud.RegisteredTarget{TargetRef: ref, Health: toHealth(health), Reason: toReason(health)}
+			targets = append(targets, target)
 		}
 	}
 	return targets, nil
@@ -150,6 +151,15 @@ func toHealth(from elbv2types.TargetHealth) cloud.Health {
 		return cloud.Unreported
 	}
 	return cloud.Unhealthy
+}
+
+// toReason joins AWS's code and its description: "Target.Timeout: Request timed out".
+func toReason(from elbv2types.TargetHealth) string {
+	description := aws.ToString(from.Description)
+	if from.Reason == "" || description == "" {
+		return string(from.Reason) + description
+	}
+	return string(from.Reason) + ": " + description
 }
 
 func toDescriptions(targets []cloud.TargetRef) []elbv2types.TargetDescription {
