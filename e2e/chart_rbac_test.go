@@ -97,7 +97,10 @@ func TestChartRoleIsWhatTheControllerAsksFor(t *testing.T) {
 	assert.Equal(t, []rbacv1.PolicyRule{{
 		APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"},
 		ResourceNames: []string{"cloud-controller-manager"}, Verbs: []string{"watch"},
-	}}, surplus, "it only makes failover faster")
+	}, {
+		APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"},
+		ResourceNames: []string{"mooring"}, Verbs: []string{"get"},
+	}}, surplus, "one makes failover faster, and the other matters only when servicesOnly is switched")
 }
 
 func rulesNamed(t *testing.T, h *harness.Test, name string) (everywhere, inSystem []rbacv1.PolicyRule) {

@@ -53,6 +53,12 @@ safeRollouts:
   # A host port, on the pod's address. The API servers must be able to reach it.
   port: 10268
 
+# Give a class to each new LoadBalancer Service that has none: the AWS Load Balancer Controller's
+# where Mooring replaces it, and otherwise Mooring's. While no replica runs, such a Service
+# cannot be created. It uses the server of safeRollouts.
+classWebhook:
+  enabled: false
+
 # Policies that keep Mooring's token from changing a Service's spec, anything in a pod but its
 # readiness gates, and others' EndpointSlices. They are added on Kubernetes 1.30 or later:
 # give `helm template` the cluster's --kube-version.
@@ -75,6 +81,12 @@ resources:
   requests:
     cpu: 100m
     memory: 128Mi
+
+# false needs config.servicesOnly. The two ports above are then the pod's, not the host's.
+hostNetwork: true
+
+# AWS only. With false, Mooring never asks the instance metadata service, not even for credentials.
+instanceMetadata: true
 
 # The pods run on Nodes that have this label, whatever its value. Empty means any.
 controlPlaneLabel: node-role.kubernetes.io/control-plane

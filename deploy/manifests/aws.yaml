@@ -126,6 +126,11 @@ rules:
     resourceNames: [cloud-controller-manager]
     # With watch, a standby sees at once that the leader has stopped.
     verbs: [get, watch, update]
+  # When servicesOnly is switched, a new replica waits until no old one holds its lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [mooring]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -32,9 +32,13 @@ func (p *Planner) LeftTo(service *corev1.Service) string {
 		"loadBalancerClass; Mooring's is " + Class
 }
 
-// DefaultClass is the one that the class webhook gives. The class of a controller that Mooring
-// replaces comes with that controller's defaults, so its Services stay internal.
-func (p *Planner) DefaultClass() string {
+// DefaultClass is the one that the class webhook gives to a Service with these annotations. The class
+// of a controller that Mooring replaces comes with that controller's defaults, so its Services stay
+// internal. It is "" if an annotation asks for a controller that Mooring does not replace.
+func (p *Planner) DefaultClass(annotations map[string]string) string {
+	if p.Backend.Parse(cloud.Spec{Settings: cloud.Settings{Annotations: annotations}}).ManagedBy == cloud.Elsewhere {
+		return ""
+	}
 	if replaced := p.Backend.Capabilities().Classes; len(replaced) > 0 {
 		return replaced[0]
 	}

@@ -77,7 +77,8 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Report, error) {
 	r, cluster := &Report{WaitingNodes: []WaitingNode{}, Services: []Service{}}, snapshot.New(client)
 	var reads errgroup.Group
 	reads.Go(func() error { return cluster.Read(ctx) })
-	r.Leader = readLeader(ctx, client)
+	var servicesOnly bool
+	r.Leader, servicesOnly = readLeader(ctx, client)
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
@@ -87,10 +88,10 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Report, error) {
 
 	r.Nodes = len(allNodes)
 	r.addWaitingNodes(ctx, client, lo.Filter(allNodes, func(n *corev1.Node, _ int) bool {
-		return nodes.IsUninitialized(n)
+		return nodes.IsUninitialized(n) && !servicesOnly
 	}))
 	for _, service := range allServices {
-		if isShown(service) {
+		if isShown(service, servicesOnly) {
 			r.Services = append(r.Services, judge(service))
 		}
 	}
@@ -104,19 +105,38 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Report, error) {
 }
 
 // isShown goes by Mooring's conditions too, since only the config says which other classes it serves.
-func isShown(service *corev1.Service) bool {
-	class := lo.FromPtrOr(service.Spec.LoadBalancerClass, loadbalancer.Class)
+func isShown(service *corev1.Service, servicesOnly bool) bool {
+	class := lo.FromPtr(service.Spec.LoadBalancerClass)
+	if class == "" && !servicesOnly {
+		class = loadbalancer.Class
+	}
 	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && class == loadbalancer.Class ||
 		report.Condition(service, report.SettingsApplied) != nil
 }
 
 func count(broken bool) int { return lo.Ternary(broken, 1, 0) }
 
-func readLeader(ctx context.Context, client kubernetes.Interface) Leader {
+// readLeader also tells from the leases whether Mooring runs with servicesOnly.
+func readLeader(ctx context.Context, client kubernetes.Interface) (_ Leader, servicesOnly bool) {
 	leases, err := snapshot.Leases(ctx, client)
 	if err != nil {
-		return Leader{Message: fmt.Sprintf("unknown (%v)", err)}
+		return Leader{Message: fmt.Sprintf("unknown (%v)", err)}, false
 	}
+	var last snapshot.Lease
+	for _, lease := range leases {
+		if lease.Mooring && lease.Renewed.After(last.Renewed) {
+			last = lease
+		}
+	}
+	servicesOnly = last.Name == snapshot.OwnLease
+	if servicesOnly {
+		// The other controller's lease is no fault.
+		leases = []snapshot.Lease{last}
+	}
+	return leaderAmong(ctx, client, leases), servicesOnly
+}
+
+func leaderAmong(ctx context.Context, client kubernetes.Interface, leases []snapshot.Lease) Leader {
 	if lease, found := lo.Find(leases, func(l snapshot.Lease) bool { return l.Held && l.Mooring }); found {
 		return Leader{Holder: lease.Holder, Renewed: lease.Renewed}
 	}

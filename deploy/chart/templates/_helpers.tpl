@@ -15,6 +15,23 @@ subjects:
 {{ if or .Values.metrics.expose .Values.metrics.serviceMonitor }}true{{ end }}
 {{- end }}
 
+{{- define "mooring.hostNetwork" -}}
+{{ if dig "hostNetwork" true .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{/* Outside the host's network, the kubelet's probes cannot reach loopback. */}}
+{{- define "mooring.loopback" -}}
+{{ if and (include "mooring.hostNetwork" .) (not (include "mooring.exposed" .)) }}true{{ end }}
+{{- end }}
+
+{{- define "mooring.classWebhook" -}}
+{{ if dig "classWebhook" "enabled" false .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{- define "mooring.withoutMetadata" -}}
+{{ if and (eq .Values.config.provider "aws") (not (dig "instanceMetadata" true .Values.AsMap)) }}true{{ end }}
+{{- end }}
+
 {{- define "mooring.publishes" -}}
 {{ range .Values.config.networks }}{{ if and . .publish }}true{{ end }}{{ end }}
 {{- end }}
@@ -33,6 +50,19 @@ subjects:
 {{- end }}
 {{- if and .Values.routes.clusterCIDRs (not $aws) }}
 {{- fail "routes.clusterCIDRs is for AWS; DigitalOcean has no cloud routes" }}
+{{- end }}
+{{- $config := .Values.config }}
+{{- if and $config.servicesOnly (or .Values.routes.clusterCIDRs .Values.useServiceAccountCredentials) }}
+{{- fail "routes.clusterCIDRs and useServiceAccountCredentials do not go with config.servicesOnly, which leaves Nodes and routes to another controller" }}
+{{- end }}
+{{- if not (or $config.servicesOnly (include "mooring.hostNetwork" .)) }}
+{{- fail "hostNetwork: false needs config.servicesOnly: the pod network waits for the Nodes that Mooring initializes" }}
+{{- end }}
+{{- if and (include "mooring.withoutMetadata" .) (not (and $config.clusterID ($config.aws).region ($config.aws).vpcID)) }}
+{{- fail "without instanceMetadata, set config.clusterID, config.aws.region and config.aws.vpcID" }}
+{{- end }}
+{{- if and (include "mooring.classWebhook" .) (not (include "mooring.rollouts" .)) }}
+{{- fail "classWebhook.enabled needs Kubernetes 1.30 or later, and the server that safeRollouts.enabled starts" }}
 {{- end }}
 {{- end }}
 
@@ -56,6 +86,10 @@ subjects:
 - name: AWS_WEB_IDENTITY_TOKEN_FILE
   value: /var/run/secrets/aws/token
 {{- end }}
+{{- if include "mooring.withoutMetadata" . }}
+- name: AWS_EC2_METADATA_DISABLED
+  value: "true"
+{{- end }}
 {{- if .Values.apiServer.host }}
 - name: KUBERNETES_SERVICE_HOST
   value: {{ quote .Values.apiServer.host }}
@@ -69,7 +103,7 @@ subjects:
 
 {{- define "mooring.probe" -}}
 httpGet:
-  {{- if not (include "mooring.exposed" .) }}
+  {{- if include "mooring.loopback" . }}
   host: 127.0.0.1
   {{- end }}
   port: https

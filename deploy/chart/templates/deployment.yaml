@@ -43,8 +43,10 @@ spec:
     spec:
       serviceAccountName: mooring
       priorityClassName: system-cluster-critical
+      {{- if include "mooring.hostNetwork" . }}
       # The pod network and cluster DNS wait for the Nodes that Mooring initializes.
       hostNetwork: true
+      {{- end }}
       dnsPolicy: Default
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
@@ -57,10 +59,12 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       tolerations:
+        {{- if not .Values.config.servicesOnly }}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
         - {key: node.cilium.io/agent-not-ready, operator: Exists}
+        {{- end }}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node-role.kubernetes.io/master, operator: Exists}
         - {key: CriticalAddonsOnly, operator: Exists}
@@ -95,7 +99,7 @@ spec:
             - --cloud-provider=external
             - --cloud-config=/etc/mooring/config.yaml
             - --leader-elect=true
-            - --bind-address={{ if include "mooring.exposed" . }}0.0.0.0{{ else }}127.0.0.1{{ end }}
+            - --bind-address={{ if include "mooring.loopback" . }}127.0.0.1{{ else }}0.0.0.0{{ end }}
             - --secure-port={{ .Values.port }}
             - --configure-cloud-routes={{ not (empty .Values.routes.clusterCIDRs) }}
             {{- with .Values.routes.clusterCIDRs }}

@@ -15,12 +15,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, patch{{ if not .Values.config.servicesOnly }}, delete{{ end }}]
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, patch]
   - apiGroups: [""]
-    resources: [nodes/status, services/status]
+    resources: [{{ if not .Values.config.servicesOnly }}nodes/status, {{ end }}services/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
@@ -84,9 +84,14 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cloud-controller-manager]
+    resourceNames: [{{ if .Values.config.servicesOnly }}mooring{{ else }}cloud-controller-manager{{ end }}]
     # With watch, a standby sees at once that the leader has stopped.
     verbs: [get, watch, update]
+  # When servicesOnly is switched, a new replica waits until no old one holds its lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ if .Values.config.servicesOnly }}cloud-controller-manager{{ else }}mooring{{ end }}]
+    verbs: [get]
   {{- if .Values.useServiceAccountCredentials }}
   - apiGroups: [""]
     resources: [serviceaccounts]

@@ -25,6 +25,24 @@ webhooks:
     namespaceSelector:
       matchLabels: {mooring.dev/safe-rollouts: "true"}
     {{- include "mooring.webhook" "/pods" | nindent 4 }}
+  {{- if include "mooring.classWebhook" . }}
+  - name: services.mooring.dev
+    clientConfig:
+      service: {namespace: kube-system, name: mooring-rollouts, path: /services/class}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE]}
+    # Nothing else depends on Mooring: not other Services, nor edits of a load balancer that exists.
+    matchConditions:
+      - name: load-balancer-without-a-class
+        expression: object.spec.?type.orValue("") == "LoadBalancer" && !has(object.spec.loadBalancerClass)
+      - name: not-one-already
+        expression: oldObject == null || oldObject.spec.type != "LoadBalancer" || has(oldObject.spec.loadBalancerClass)
+    # A class cannot be added later, and without one the Service might get a public load balancer.
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  {{- end }}
   {{- if ((.Values.config.aws).loadBalancerController).replace }}
   # The AWS Load Balancer Controller's label asks for the readiness gate alone.
   - name: gate.pods.mooring.dev

@@ -38,7 +38,7 @@ const (
 var (
 	errTooLarge  = errors.New("the request is too large")
 	errBusy      = errors.New("too many requests at once")
-	errNotReview = errors.New("the body must be an AdmissionReview for a pod")
+	errNotReview = errors.New("the body must be an AdmissionReview")
 )
 
 // review is a request to prepare one pod.
@@ -57,29 +57,39 @@ func newReviewReader() *reviewReader {
 }
 
 func (r *reviewReader) read(in *http.Request) (review, error) {
+	var request review
+	err := r.readWith(in, func(body []byte) (err error) {
+		request, err = decodeReview(body)
+		return err
+	})
+	return request, err
+}
+
+// readWith passes the body to decode, within the limits.
+func (r *reviewReader) readWith(in *http.Request, decode func(body []byte) error) error {
 	if in.ContentLength > maxRequestBytes {
-		return review{}, fmt.Errorf("%w: the limit is 4 MiB", errTooLarge)
+		return fmt.Errorf("%w: the limit is 4 MiB", errTooLarge)
 	}
 	ctx, cancel := context.WithTimeout(in.Context(), maxWait)
 	defer cancel()
 	if in.ContentLength < 0 || in.ContentLength > smallRequestBytes {
 		if r.large.Acquire(ctx, 1) != nil {
-			return review{}, errBusy
+			return errBusy
 		}
 		defer r.large.Release(1)
 	}
 	body, err := io.ReadAll(io.LimitReader(in.Body, maxRequestBytes+1))
 	if err != nil {
-		return review{}, errNotReview
+		return errNotReview
 	}
 	if len(body) > maxRequestBytes {
-		return review{}, fmt.Errorf("%w: the limit is 4 MiB", errTooLarge)
+		return fmt.Errorf("%w: the limit is 4 MiB", errTooLarge)
 	}
 	if r.decoding.Acquire(ctx, 1) != nil {
-		return review{}, errBusy
+		return errBusy
 	}
 	defer r.decoding.Release(1)
-	return decodeReview(body)
+	return decode(body)
 }
 
 // statusFor returns the HTTP status for an error from read.

@@ -24,7 +24,9 @@ func (n *Interface) ofService() bool {
 
 func (n *Interface) inUse() bool { return n.InstanceID != "" || n.ofService() }
 
-func (n *Interface) status() string { return choose(n.inUse(), "in-use", stateAvailable) }
+func (n *Interface) status() string {
+	return choose(n.inUse() || n.Type == "branch", "in-use", stateAvailable)
+}
 
 func (n *Interface) kind() string {
 	ofNLB := n.ofBalancer() && strings.HasPrefix(n.Description, "ELB net/")
