@@ -96,8 +96,8 @@ func TestCallsForTwentyServices(t *testing.T) {
 				return errors.Join(result.Err, api.ErrorOf(result.Apply(r.ctx())))
 			})
 		})
-		r.LessOrEqual(len(calls), 20*6+12)
-		r.Less(took, 6*time.Second, "virtual time, at the account's documented rate")
+		r.LessOrEqual(len(calls), 20*7+12)
+		r.Less(took, 7*time.Second, "virtual time, at the account's documented rate")
 
 		time.Sleep(time.Minute)
 		r.configure(func(o *awssim.Options) { o.Throttle = true })

@@ -35,7 +35,7 @@ func TestNewNLB(t *testing.T) {
 		r.ElementsMatch(simSubnetIDs(r.env.Public...), r.view(spec).subnets)
 		r.ElementsMatch(nodeIDs(r.nodes...), r.view(spec).targets)
 		r.Equal(awssim.HealthCheck{
-			Protocol: "TCP", Port: "traffic-port", Interval: 30, Timeout: 10, Healthy: 3, Unhealthy: 3,
+			Protocol: "TCP", Port: "traffic-port", Interval: 5, Timeout: 4, Healthy: 3, Unhealthy: 3,
 		}, group.HealthCheck)
 		r.Len(lb.SecurityGroupIDs, 2)
 		r.ElementsMatch([]string{"tcp/80 from 192.0.2.0/24", "icmp/3-4 from 192.0.2.0/24"},

@@ -126,7 +126,7 @@ func TestNewServiceOfLBCGetsItsDefaultsAndItsTags(t *testing.T) {
 		lb, group := r.nlbOf(spec), r.groupOf(spec)
 		r.Equal("internal", lb.Scheme)
 		r.Equal(awssim.HealthCheck{
-			Protocol: "TCP", Port: "traffic-port", Interval: 10, Timeout: 10, Healthy: 3, Unhealthy: 3,
+			Protocol: "TCP", Port: "traffic-port", Interval: 5, Timeout: 4, Healthy: 3, Unhealthy: 3,
 		}, group.HealthCheck)
 		r.Equal("true", group.Attributes[model.AttributeClientIP])
 		r.Equal([]string{"tcp/80 from 0.0.0.0/0"}, r.rules(lb.SecurityGroupIDs[0]))

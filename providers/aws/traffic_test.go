@@ -237,7 +237,7 @@ func TestPodsCanCallANewInternalNLB(t *testing.T) {
 	})
 }
 
-func TestOnlyANewClassicLoadBalancerDrainsByDefault(t *testing.T) {
+func TestClassicLoadBalancerDrainsByDefault(t *testing.T) {
 	simulate(t, func(r *rig) {
 		spec := r.service("web", notes{"type": "classic"})
 		r.ensure(spec)
@@ -249,7 +249,8 @@ func TestOnlyANewClassicLoadBalancerDrainsByDefault(t *testing.T) {
 		lb := tags.Resource{API: tags.Classic, ID: r.classicOf(spec).Name}
 		r.NoError(tags.Client{API: r.clients}.Remove(r.ctx(), lb, []string{tags.Defaults}))
 		annotate(spec, notes{"connection-draining-enabled": ""})
-		r.Empty(r.writes(func() { r.ensure(spec) }))
+		r.ensure(spec)
+		r.True(r.classicOf(spec).Attributes.Draining, "also on one that an earlier release made")
 	})
 }
 

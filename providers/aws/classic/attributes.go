@@ -97,7 +97,7 @@ func (p *planner) wantedAttributes(found attributes) attributes {
 	if p.Want.Draining != nil {
 		want.draining = *p.Want.Draining
 	} else {
-		want.draining = found.draining || p.HasCurrentDefaults(false)
+		want.draining = found.draining
 	}
 	if want.draining {
 		want.drainTimeout = cmp.Or(p.Want.DrainTimeout, found.drainTimeout)

@@ -69,6 +69,10 @@ func Plan(ctx context.Context, b *plan.Builder, groups *access.Planner, place *s
 	p := newPlanner(b)
 	check, problems := b.Want.ClassicCheck()
 	b.Report(problems...)
+	if b.Live != nil && b.Live.Tags == nil && b.Want.IsOwnClassicCheck(p.check) {
+		// Without its tags, a load balancer that Mooring made looks as if it was taken over.
+		check = p.check
+	}
 	attributes, err := p.readAttributes(ctx)
 	if err != nil {
 		return err

@@ -60,7 +60,8 @@ var (
 	KeyTargetAttributes = declare("target-group-attributes", attributesOf(targetGroupAttributes), "AWS's", onNLB,
 		"Attributes of every target group. One that is removed stays as it is, but for the PROXY protocol and "+
 			"client IP preservation.")
-	keyCrossZone = declare("cross-zone-load-balancing-enabled", annotation.Bool(), "false", "",
+	keyCrossZone = declare("cross-zone-load-balancing-enabled", annotation.Bool(),
+		"true with `Local` or session affinity, else false", "",
 		"Spread traffic over the targets of all zones.")
 	keyAccessLog = declare("access-log-enabled", annotation.Bool(), "false", "",
 		"Write access logs to S3.")
@@ -70,7 +71,7 @@ var (
 		"The access logs' prefix in the bucket.")
 	keyLogInterval = declare("access-log-emit-interval", logInterval(), "60", onClassic,
 		"Minutes between access logs.")
-	keyDraining = declare("connection-draining-enabled", annotation.Bool(), "true on a new load balancer", onClassic,
+	keyDraining = declare("connection-draining-enabled", annotation.Bool(), "true, but as found after a takeover", onClassic,
 		"Let connections to a removed target finish.")
 	keyDrainTimeout = declare("connection-draining-timeout", annotation.Int(1, 3600), "300", onClassic,
 		"Seconds for which they may.")

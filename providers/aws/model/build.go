@@ -205,8 +205,9 @@ func (b *builder) readClassic() {
 	switch {
 	case b.has(keyDraining):
 		b.Draining = &draining
-	case b.local && !b.spec.TakenOver:
-		// It drains unhealthy targets too, and a Local Service's Nodes turn unhealthy at each rollout.
+	case !b.spec.TakenOver:
+		// It drains unhealthy targets too. A Local Service's Nodes turn unhealthy at each rollout, and
+		// any Node may when its checks reach a pod on another Node that has died.
 		b.Draining = new(true)
 	}
 	drains := b.existing == nil

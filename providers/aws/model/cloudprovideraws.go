@@ -16,6 +16,8 @@ func (cloudProviderAWS) unread() []anyKey {
 	return append([]anyKey{keyScheme, KeyPrefixLists}, lbcNLBKeys...)
 }
 
+func (cloudProviderAWS) keepsSlowCheck() bool { return true }
+
 func (cloudProviderAWS) localCheck(kind Kind) HealthCheck {
 	if kind == Classic {
 		return HealthCheck{Interval: 10, Timeout: 5, Healthy: 2, Unhealthy: 6}

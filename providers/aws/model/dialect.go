@@ -18,6 +18,8 @@ type dialect interface {
 	unread() []anyKey
 	// localCheck is the default health check of a Local Service's Nodes. Only its times count.
 	localCheck(kind Kind) HealthCheck
+	// keepsSlowCheck reports whether other Services' checks keep the controller's default times too.
+	keepsSlowCheck() bool
 	// ignores reports whether a bad value of the key did not stop the controller.
 	ignores(b *builder, key anyKey) bool
 	// exposure says whether the load balancer is internal, and by which annotation if any.
@@ -78,6 +80,7 @@ type mooring struct{}
 func (mooring) name() string                  { return "Mooring" }
 func (mooring) ignores(*builder, anyKey) bool { return false }
 func (mooring) unread() []anyKey              { return nil }
+func (mooring) keepsSlowCheck() bool          { return false }
 
 // localCheck is the fastest that is safe, so that a Node stops getting traffic soon after its last pod goes.
 func (mooring) localCheck(Kind) HealthCheck {

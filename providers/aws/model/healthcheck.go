@@ -155,6 +155,7 @@ func (b *builder) resolveCheckPort(name string) string {
 func (lb *LoadBalancer) ClassicCheck() (HealthCheck, []cloud.Problem) {
 	firstNodePort := portText(lb.Listeners[0].NodePort)
 	defaults := HealthCheck{Protocol: CheckTCP, Port: firstNodePort, Interval: 10, Timeout: 5, Healthy: 2, Unhealthy: 6}
+	defaults = lb.quickened(defaults)
 	switch {
 	case lb.localPort != 0:
 		defaults = lb.localDefaults()
@@ -183,6 +184,14 @@ func (lb *LoadBalancer) ClassicCheck() (HealthCheck, []cloud.Problem) {
 	return check, problems
 }
 
+// IsOwnClassicCheck reports whether the check is the one that Mooring would give a new load balancer.
+func (lb *LoadBalancer) IsOwnClassicCheck(check HealthCheck) bool {
+	asNew := *lb
+	asNew.dialect = mooring{}
+	own, _ := asNew.ClassicCheck()
+	return check == own
+}
+
 // localDefaults is the check of a Local Service's health check node port.
 func (lb *LoadBalancer) localDefaults() HealthCheck {
 	check := lb.dialect.localCheck(lb.Kind)
@@ -206,7 +215,22 @@ func (lb *LoadBalancer) defaultTargetCheck() HealthCheck {
 		check.Interval = max(check.Interval, lb.check.Timeout)
 		return check
 	}
-	return HealthCheck{Protocol: CheckTCP, Port: TrafficPort, Interval: 30, Timeout: 10, Healthy: 3, Unhealthy: 3}
+	slow := HealthCheck{Protocol: CheckTCP, Port: TrafficPort, Interval: 30, Timeout: 10, Healthy: 3, Unhealthy: 3}
+	return lb.quickened(slow)
+}
+
+// quickened changes cloud-provider-aws's default check of Nodes into one that a dead Node fails within 20 s.
+func (lb *LoadBalancer) quickened(check HealthCheck) HealthCheck {
+	if lb.dialect.keepsSlowCheck() {
+		return check
+	}
+	check.Unhealthy = 3
+	// A Service that sets the interval keeps the longer timeout, and one that sets the timeout gets an interval to fit.
+	if lb.check.Interval == 0 {
+		check.Interval = max(fastestCheck.Interval, lb.check.Timeout+1)
+		check.Timeout = fastestCheck.Timeout
+	}
+	return check
 }
 
 // TargetCheck returns the check of a listener's target group. found is its present check, if the group exists.

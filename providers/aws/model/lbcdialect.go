@@ -25,7 +25,12 @@ func (d lbc) unread() []anyKey {
 	return nil
 }
 
-func (lbc) localCheck(Kind) HealthCheck {
+func (d lbc) keepsSlowCheck() bool { return d.takenOver }
+
+func (d lbc) localCheck(kind Kind) HealthCheck {
+	if !d.takenOver {
+		return d.mooring.localCheck(kind)
+	}
 	return HealthCheck{Interval: 10, Timeout: 6, Healthy: 2, Unhealthy: 2}
 }
 
@@ -107,10 +112,10 @@ func (lbc) adjustAttributes(b *builder) {
 	}
 }
 
-func (lbc) adjustCheck(b *builder) {
+func (d lbc) adjustCheck(b *builder) {
 	b.sharedCheck.Enabled = false
 	b.check.Codes = cmp.Or(b.check.Codes, "200-399")
-	if b.localPort != 0 {
+	if b.localPort != 0 || !d.takenOver {
 		return
 	}
 	b.check.Interval = cmp.Or(b.check.Interval, 10)

@@ -81,8 +81,9 @@ func (lb *LoadBalancer) WantedAttributes(
 	l Listener, key TargetGroupKey, found map[string]string, hairpin bool,
 ) (map[string]string, []cloud.Problem) {
 	want := map[string]string{}
-	// A Node turns unhealthy when its last pod starts to terminate. That pod may still finish its requests.
-	if lb.localPort != 0 && !lb.Keep.Connections && !CarriesUDP(key.Protocol) {
+	// A Node that fails its check may have connections that work. With Local, its last pod is finishing its requests.
+	// With Cluster, kube-proxy has sent the checks on to a pod on another Node, which has died.
+	if !lb.Pods && !lb.Keep.Connections && !CarriesUDP(key.Protocol) {
 		want[attributeTerminateUnhealthy] = "false"
 	}
 	// AWS gives no TLS listener a sticky target group.
