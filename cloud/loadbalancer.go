@@ -84,6 +84,8 @@ type Candidate struct {
 	// LostOwnerTags means that it is known to have had them, so writing them again is no takeover.
 	LostOwnerTags bool
 	Internal      bool
+	// Record is set while it takes part in a replacement.
+	Record *ReplacementRecord
 	// Unusable says why Mooring cannot manage it: its type, region or network, or
 	// tags that cannot be read or that contradict each other.
 	Unusable error

@@ -20,6 +20,8 @@ type Plan struct {
 	References []Reference
 	// RetiredPools are the existing pools that the changes delete.
 	RetiredPools []PoolID
+	// Handling has an entry for each port, if the Spec is Paired.
+	Handling map[int32]Handling
 
 	Changes []Change
 	// Warnings are harmless. Problems are graded by the shared layer, and the Changes
@@ -104,6 +106,9 @@ type Outcome struct {
 	// LoadBalancer is its ID, once it exists.
 	LoadBalancer ResourceID
 	Ingress      []Ingress
+	// NeedsStatus means that the Nodes accept its packets only while the Service's status has its IPs.
+	// PlanOutgoing sets it.
+	NeedsStatus bool
 	// Ports has an entry for each of Spec.Ports.
 	Ports []PortState
 	// Pools are those that exist, new ones included.

@@ -109,6 +109,8 @@ type OwnerTags struct {
 	// Shared means that the asking cluster's tag says that it is not the owner.
 	Shared   bool `json:"shared,omitempty"`
 	Released bool `json:"released,omitempty"`
+	// Generation tells a load balancer and its parts from those that they replace, which have a lower one.
+	Generation int `json:"generation,omitempty"`
 }
 
 // CreatedBy is who created a resource, or has since taken it over.

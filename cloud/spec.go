@@ -17,6 +17,7 @@ type Spec struct {
 	Settings
 	TargetSet
 	ReadHints
+	Pairing
 }
 
 // Settings are what a Service asks of its load balancer, apart from the targets. Drift
@@ -66,6 +67,9 @@ type Settings struct {
 	Adopt ResourceID
 	// Upgrade applies to a taken-over load balancer what the older controller ignored.
 	Upgrade bool
+	// MayReplace lets an edit replace the load balancer. The old one then serves on for Overlap.
+	MayReplace bool
+	Overlap    time.Duration
 	// TakenOver asks for the annotations to be read as the older controller that made
 	// the load balancer read them. It is false for Find.
 	TakenOver bool

@@ -45,7 +45,8 @@ func Choose(spec cloud.Spec, candidates []cloud.Candidate, grants Grants) Choice
 		return Choice{Refusal: existing.Unusable}
 	}
 	for _, other := range candidates {
-		if other.ID != existing.ID && isOwn(spec, other) {
+		// One of another generation is part of a replacement.
+		if other.ID != existing.ID && other.Generation == existing.Generation && isOwn(spec, other) {
 			choice.Warnings = append(choice.Warnings, cloud.Warnf(cloud.IgnoredSetting,
 				"load balancer %s (%s) is also this Service's but is not in use; "+
 					"delete it, or it goes with the Service", other.Label(), other.ID))

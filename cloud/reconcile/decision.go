@@ -26,7 +26,11 @@ type Decision struct {
 
 	// Owner, Settings and Targets are applied in that order.
 	Owner, Settings, Targets []cloud.Change
-	// Later are the rest of a hand-over. They are only for showing: later plans make them.
+	// Removal comes after those, if they all succeed. It ends a replacement.
+	Removal []cloud.Change
+	// Replacement is nil unless one is under way.
+	Replacement *Replacement
+	// Later are the rest of a hand-over or a replacement. They are only for showing: later plans make them.
 	Later []cloud.Change
 
 	// plan is the provider's, or nil if it could make none that may be applied.
@@ -35,6 +39,14 @@ type Decision struct {
 	view    clusterView
 	// targetsApplied is set once Apply has made the changes in Targets.
 	targetsApplied bool
+
+	// choiceWarnings are the Warnings from before any settings were planned.
+	choiceWarnings []cloud.Warning
+	fit            fit
+	// unpublished means that the load balancer is a replacement that serves nobody yet.
+	unpublished bool
+	// steps is set if the changes are for two load balancers.
+	steps *replacementSteps
 }
 
 // Serves reports whether the Service has a load balancer that is past adoption.
@@ -49,11 +61,25 @@ func (d *Decision) Internal() bool {
 }
 
 // Changes returns every change, in order.
-func (d *Decision) Changes() []cloud.Change { return slices.Concat(d.Owner, d.Settings, d.Targets) }
+func (d *Decision) Changes() []cloud.Change {
+	return slices.Concat(d.Owner, d.Settings, d.Targets, d.Removal)
+}
 
 // Apply makes the changes, and returns those that were made. Targets are updated even if a
 // setting fails, but nothing is changed if the owner tags cannot be written.
 func (d *Decision) Apply(ctx context.Context) ([]cloud.Change, error) {
+	made, err := d.applyChanges(ctx)
+	if err != nil || len(d.Removal) == 0 {
+		return made, err
+	}
+	removed, err := d.applyRemoval(ctx)
+	return append(made, removed...), err
+}
+
+func (d *Decision) applyChanges(ctx context.Context) ([]cloud.Change, error) {
+	if d.steps != nil {
+		return d.steps.apply(ctx)
+	}
 	var made []cloud.Change
 	apply := func(changes []cloud.Change) error {
 		done, err := (&cloud.Plan{Changes: changes}).Apply(ctx)
@@ -80,7 +106,12 @@ func (d *Decision) Apply(ctx context.Context) ([]cloud.Change, error) {
 
 // TargetsUnapplied reports whether a change of targets is still to be made. The error of
 // Apply does not tell, if a setting failed too.
-func (d *Decision) TargetsUnapplied() bool { return len(d.Targets) > 0 && !d.targetsApplied }
+func (d *Decision) TargetsUnapplied() bool {
+	if d.steps != nil {
+		return d.steps.outgoing.TargetsUnapplied() || d.steps.wanted.TargetsUnapplied()
+	}
+	return len(d.Targets) > 0 && !d.targetsApplied
+}
 
 // Outcome describes the load balancer as of the changes applied so far. It reports
 // false if no plan could be made.

@@ -33,6 +33,11 @@ type Request struct {
 	TargetsOnly bool
 	// Handover is what another controller still has on the Service.
 	Handover Handover
+	// Retain releases a load balancer that has been replaced, instead of deleting it.
+	Retain bool
+	// Retire deletes what a replacement has no more use for. It fails with InUse or Pending while
+	// something is left. Only Decision.Apply calls it.
+	Retire func(context.Context, Retirement) error
 }
 
 // Plan plans a Service's load balancer, targets included.
@@ -52,6 +57,13 @@ func Plan(ctx context.Context, backend cloud.LoadBalancers, request Request) *De
 	if d.Err != nil {
 		return d
 	}
+	if partner := d.partner(); partner != nil {
+		d.newReplacer(backend, request).planPair(ctx, partner)
+		return d
+	}
+	d.targets.replacing = nil
+	d.Spec.Paired = d.canReplace() && d.Existing.Record != nil
+
 	var pools []*poolPlan
 	if d.Serves() {
 		pools, d.Err = d.readPools(ctx)
@@ -72,6 +84,11 @@ func Plan(ctx context.Context, backend cloud.LoadBalancers, request Request) *De
 		d.planHandover(ctx, backend, request)
 	case d.changesHands():
 		d.planTakeover(ctx, backend, request, pools)
+	case d.fit == misfit && d.Spec.MayReplace && d.canReplace() && !request.Handover.Unfinished():
+		d.newReplacer(backend, request).planStart(ctx, pools)
+	case d.Spec.Paired:
+		d.planRest(ctx, backend, request, pools)
+		d.newReplacer(backend, request).planEnd()
 	default:
 		d.planRest(ctx, backend, request, pools)
 	}
@@ -94,8 +111,13 @@ func (d *Decision) find(ctx context.Context, backend cloud.LoadBalancers, reques
 		return err
 	}
 	d.Choice = Choose(d.Spec, found.Candidates(), request.Grants)
-	d.Spec.TakenOver = d.Existing != nil && d.Existing.Origin == cloud.TakenOver && !d.Spec.Upgrade
+	d.choiceWarnings = slices.Clone(d.Warnings)
+	d.Spec.TakenOver = d.isTakenOver()
 	return nil
+}
+
+func (d *Decision) isTakenOver() bool {
+	return d.Existing != nil && d.Existing.Origin == cloud.TakenOver && !d.Spec.Upgrade
 }
 
 func (d *Decision) readPools(ctx context.Context) ([]*poolPlan, error) {
@@ -122,13 +144,15 @@ func (d *Decision) gradeSettings(
 	if d.Refusal != nil && !cloud.IsRefusal(d.Refusal) {
 		return nil, d.Refusal
 	}
-	warnings, refusal := grade(problems, d.Serves())
+	serving := d.Serves() && !d.unpublished
+	warnings, refusal := grade(problems, serving)
 	refusal = JoinRefusals(d.Refusal, refusal)
 	if refusal != nil {
 		d.Warnings = append(d.Warnings, warnings...)
 		return nil, refusal
 	}
 	plan, err := d.Found.PlanSettings(ctx, d.Spec, d.Existing)
+	d.fit = fitOf(plan, err)
 	if err != nil {
 		d.Warnings = append(d.Warnings, warnings...)
 		return nil, err
@@ -138,7 +162,7 @@ func (d *Decision) gradeSettings(
 	if check != nil {
 		problems = append(problems, check(plan)...)
 	}
-	warnings, refusal = grade(problems, d.Serves())
+	warnings, refusal = grade(problems, serving)
 	d.Warnings = append(d.Warnings, warnings...)
 	if refusal != nil {
 		return nil, refusal

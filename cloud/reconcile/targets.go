@@ -48,6 +48,8 @@ type Targets struct {
 	pools  []*pool
 	origin cloud.Origin
 	owner  ownerCheck
+	// replacing is set while the Service has a second load balancer.
+	replacing *pairMemory
 }
 
 // track replaces the pools, and keeps what is known of those that it had.
@@ -87,7 +89,10 @@ func (t *Targets) trackPlanned(pools []cloud.TargetPool, view clusterView, fille
 }
 
 // Forget drops the pools, whose load balancer is gone or no longer the Service's.
-func (t *Targets) Forget() { t.pools = nil }
+func (t *Targets) Forget() {
+	t.pools = nil
+	t.replacing = nil
+}
 
 // read lists every pool, and plans its next step.
 func (t *Targets) read(ctx context.Context, view clusterView) ([]*poolPlan, error) {
@@ -123,6 +128,14 @@ func (t *Targets) Plan(
 	ctx context.Context, loadBalancer string, spec cloud.Spec, unwanted ...[]cloud.Target,
 ) ([]cloud.Change, error) {
 	view := viewOf(spec, unwanted...)
+	changes, err := t.planOwn(ctx, loadBalancer, view)
+	if err != nil {
+		return nil, err
+	}
+	return append(changes, t.planOther(ctx, view)...), nil
+}
+
+func (t *Targets) planOwn(ctx context.Context, loadBalancer string, view clusterView) ([]cloud.Change, error) {
 	var ownerRead sync.WaitGroup
 	if slices.ContainsFunc(t.pools, func(p *pool) bool { return p.gates.due() && !p.gates.queued() }) {
 		// A gate that opens leads to writes, which then need not wait for this read. If it
@@ -184,8 +197,9 @@ func (*Targets) changes(loadBalancer string, plans []*poolPlan) []cloud.Change {
 
 // Pools describes the pools.
 func (t *Targets) Pools() []cloud.PoolInfo {
-	infos := make([]cloud.PoolInfo, len(t.pools))
-	for i, p := range t.pools {
+	pools := t.allPools()
+	infos := make([]cloud.PoolInfo, len(pools))
+	for i, p := range pools {
 		infos[i] = p.info
 	}
 	return infos
@@ -212,7 +226,7 @@ func (t *Targets) Leaving() []cloud.Target {
 	}
 	var leaving []cloud.Target
 	seen := sets.New[identity]()
-	for _, p := range t.pools {
+	for _, p := range t.allPools() {
 		for _, target := range p.leaving {
 			id := identity{instance: target.Instance.ID, address: target.Address}
 			if target.Pod != nil {
@@ -229,7 +243,7 @@ func (t *Targets) Leaving() []cloud.Target {
 
 // Holds reports whether some pool holds that kind of target.
 func (t *Targets) Holds(kind cloud.TargetKind) bool {
-	return slices.ContainsFunc(t.pools, func(p *pool) bool { return p.info.Holds == kind })
+	return slices.ContainsFunc(t.allPools(), func(p *pool) bool { return p.info.Holds == kind })
 }
 
 func (t *Targets) workingPools() []cloud.PoolID {
@@ -245,7 +259,7 @@ func (t *Targets) workingPools() []cloud.PoolID {
 // AwaitedPods names the gated pods that some pool has yet to find healthy.
 func (t *Targets) AwaitedPods() []string {
 	names := sets.New[string]()
-	for _, p := range t.pools {
+	for _, p := range t.allPools() {
 		for _, pod := range p.gates.awaited {
 			names.Insert(pod.Name)
 		}
@@ -270,7 +284,7 @@ func (t *Targets) Warnings() []cloud.Warning {
 // health check. It is zero if none does.
 func (t *Targets) NextPoll() time.Duration {
 	var next time.Duration
-	for _, p := range t.pools {
+	for _, p := range t.allPools() {
 		for _, wait := range []time.Duration{p.nextPoll(), p.gates.nextPoll()} {
 			if next == 0 || wait > 0 && wait < next {
 				next = wait

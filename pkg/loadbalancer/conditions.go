@@ -22,6 +22,7 @@ const (
 // have. Any obstacles are further reasons why traffic cannot pass.
 func (s Status) AppliedTo(service *corev1.Service, obstacles ...cloud.Warning) *corev1.Service {
 	wanted := service.DeepCopy()
+	s.setReplacing(wanted)
 	if s.ManagedBy == cloud.Elsewhere {
 		report.RemoveConditions(wanted, report.Ready, report.SettingsApplied)
 		return wanted

@@ -149,7 +149,7 @@ func (p *pass) confirmGone(ctx context.Context, id cloud.ResourceID) error {
 func (p *pass) liftProtection(ctx context.Context) bool {
 	// The framework passes no Nodes to a deletion. Listing from a cache cannot fail.
 	nodes, _ := p.Nodes.List(labels.Everything())
-	plan := p.PlanService(ctx, p.service, nodes, PlanOptions{known: p.memory.id})
+	plan := p.PlanService(ctx, withoutReplace(p.service), nodes, PlanOptions{known: p.memory.id})
 	if plan.Err != nil || !plan.Serves() || len(plan.Settings) == 0 {
 		return false
 	}

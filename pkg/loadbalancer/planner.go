@@ -67,6 +67,8 @@ type PlanOptions struct {
 	published []string
 	// targets are the remembered pools, which the plan updates.
 	targets *reconcile.Targets
+	// retire is needed only to apply the plan.
+	retire func(context.Context, reconcile.Retirement) error
 }
 
 // PlanService plans the load balancer of a Service on the given Nodes.
@@ -131,6 +133,8 @@ func (p *Planner) planOnce(
 		Targets:      plan.targets,
 		TargetsOnly:  options.TargetsOnly,
 		Handover:     steps,
+		Retain:       Retains(service.Annotations),
+		Retire:       options.retire,
 	})
 	plan.Err = sayStillExposed(plan.Decision)
 	return plan

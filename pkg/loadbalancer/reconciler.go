@@ -91,6 +91,8 @@ type Result struct {
 
 	// Pending is how soon the cloud may have finished, or a change may take its next step.
 	Pending time.Duration
+	// NextStep is how soon a replacement may take its next step. That can be hours away.
+	NextStep time.Duration
 	// StaleUntil is set if the pass read the cloud so soon after a write that the reads may
 	// lack it. From this time on they do not.
 	StaleUntil time.Time
@@ -115,6 +117,8 @@ type pass struct {
 	nodes   []*corev1.Node
 	// memory is a copy, which the pass changes and then returns.
 	memory Memory
+	// leaveCommon ends a sync's use of what load balancers share. It may be called twice.
+	leaveCommon func()
 }
 
 func (r *Reconciler) newPass(memory Memory, service *corev1.Service, nodes []*corev1.Node) *pass {

@@ -100,6 +100,7 @@ func (p *Planner) Read(service *corev1.Service) ParsedService {
 	reader := annotation.NewReader(service.Annotations)
 	spec.Adopt = cloud.ResourceID(adoptKey.Or(reader, ""))
 	spec.Upgrade = upgradeKey.Or(reader, false)
+	spec.Overlap, spec.MayReplace = replaceKey.Get(reader)
 	// Only a deletion uses the value, but a bad one is reported now.
 	retainKey.Get(reader)
 

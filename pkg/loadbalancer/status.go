@@ -44,6 +44,9 @@ type Status struct {
 	zones sets.Set[string]
 	// waitingFor is the step that a change waits for, if it waits.
 	waitingFor string
+	// replacement is set while one is under way. notReplacing means that surely none is.
+	replacement  *reconcile.Replacement
+	notReplacing bool
 	// absent means that the load balancer was searched for and not found.
 	absent bool
 	// addressGone means that no other load balancer has the published address either.
@@ -69,6 +72,8 @@ func statusOf(plan *ServicePlan, applyErr error) Status {
 		ports:           outcome.Ports,
 		portsKnown:      hasOutcome,
 		zones:           outcome.Zones,
+		replacement:     plan.Replacement,
+		notReplacing:    hasOutcome || plan.foundNothing(),
 		absent:          plan.foundNothing(),
 		addressGone:     plan.foundNothing() && (plan.Gone || plan.Err == nil),
 		settingWarnings: plan.settingWarnings(),

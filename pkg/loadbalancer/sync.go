@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,9 +82,15 @@ func (p *pass) converge(ctx context.Context) (Status, Result) {
 	if err != nil {
 		return Status{Err: err}, Result{}
 	}
-	defer release()
+	p.leaveCommon = sync.OnceFunc(release)
+	defer p.leaveCommon()
 
-	options := PlanOptions{known: p.memory.id, targets: p.memory.targets, firstSync: p.nothingWasCreated()}
+	options := PlanOptions{
+		known:     p.memory.id,
+		targets:   p.memory.targets,
+		firstSync: p.nothingWasCreated(),
+		retire:    p.retire,
+	}
 	plan := p.PlanService(ctx, p.service, p.nodes, options)
 	delay := adoptionDelay(plan, p.service.CreationTimestamp.Time, time.Now())
 	if delay > 0 {
@@ -139,7 +146,13 @@ func (p *pass) applyPlan(ctx context.Context, plan *ServicePlan) (Status, Result
 		reason = report.DriftRepaired
 	}
 	made, applyErr := plan.Apply(ctx)
-	p.noteWrites(slices.Concat(plan.Owner, plan.Settings), len(made), applyErr)
+	writes := slices.Concat(plan.Owner, plan.Settings)
+	if plan.Replacement != nil {
+		// One load balancer's changes are tried even if the other's fail.
+		p.noteWrites(writes, len(writes), nil)
+	} else {
+		p.noteWrites(writes, len(made), applyErr)
+	}
 	if len(plan.Targets) > 0 {
 		p.memory.lastTargetWrite = time.Now()
 	}
@@ -175,7 +188,7 @@ func (p *pass) applyPlan(ctx context.Context, plan *ServicePlan) (Status, Result
 
 // isSettled reports whether the load balancer is as the Service asks, with no step left.
 func (p *pass) isSettled(status Status) bool {
-	return status.Err == nil && !status.Pending && !p.memory.targets.Replacing()
+	return status.Err == nil && !status.Pending && status.replacement == nil && !p.memory.targets.Replacing()
 }
 
 // rememberSelection notes which targets a whole plan was made for.
@@ -197,6 +210,9 @@ func resultOf(plan *ServicePlan) Result {
 	outcome, hasOutcome := plan.Outcome()
 	if hasOutcome && plan.Err == nil {
 		result.Pending = outcome.Pending
+	}
+	if plan.Replacement != nil {
+		result.NextStep = plan.Replacement.NextStep
 	}
 	if plan.hasSelection() {
 		result.Draining = leavingTargetsNeedMore(plan.Spec)

@@ -30,6 +30,8 @@ const (
 	Ready ConditionType = "LoadBalancerReady"
 	// SettingsApplied says whether all that the Service asks for is in force.
 	SettingsApplied ConditionType = "LoadBalancerSettingsApplied"
+	// Replacing is there while a load balancer is being replaced. Its reason is the step.
+	Replacing ConditionType = "LoadBalancerReplacing"
 	// Published says whether a headless Service has its Nodes' addresses.
 	Published ConditionType = "NodeNetworkPublished"
 )

@@ -162,8 +162,13 @@ func (b *builder) name() {
 	case b.live != nil && b.keepsLiveName():
 		b.want.Name = b.live.Name
 	default:
-		b.want.Name = initialName{cluster: b.spec.Cluster, service: b.spec.Service.UID}.String()
+		b.want.Name = b.newName()
 	}
+}
+
+// newName is the initial name of a load balancer that is created now.
+func (b *builder) newName() string {
+	return initialName{cluster: b.spec.Cluster, service: b.spec.Service.UID, generation: b.spec.NewGeneration}.String()
 }
 
 func (b *builder) checkChosenName(name string) {

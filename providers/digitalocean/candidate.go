@@ -45,6 +45,7 @@ func (lb *loadBalancer) candidate(spec cloud.Spec, region string) cloud.Candidat
 		Origin:         origins[lb.origin()],
 		NeedsOwnerTags: len(lb.claims) == 0 || len(lb.releases) > 0,
 		Internal:       lb.Network == internal,
+		Record:         lb.record(),
 		Unusable:       lb.unusable(spec, region),
 	}
 }

@@ -148,6 +148,10 @@ func (b *backend) mayReadKnownAlone(spec cloud.Spec) bool {
 	if known == "" || requested != "" && requested != known {
 		return false
 	}
+	if len(b.tags.rememberedFor(known).records) > 0 {
+		// The Service may have a second one.
+		return false
+	}
 	return spec.MaxAge == 0 || b.loadBalancers.starting.watches(known)
 }
 
@@ -222,6 +226,7 @@ func (a account) staleTags(spec cloud.Spec) []ownerTag {
 	for _, claim := range a.tags.claimsOf(spec.Cluster.ID, spec.Service.UID) {
 		if !a.has(claim.resource) {
 			stale = append(stale, a.tags[claim.resource].releases...)
+			stale = append(stale, a.tags[claim.resource].records...)
 			stale = append(stale, claim)
 		}
 	}

@@ -204,6 +204,9 @@ func nextSettings(spec cloud.Spec, lb *loadBalancer) godo.LoadBalancerRequest {
 	b := newBuilder(spec, lb)
 	b.build(environment{})
 	b.checkHostPorts()
+	if b.isOutgoing() {
+		return b.outgoingRequest()
+	}
 	if b.blocked() || spec.RemoveOnly {
 		return lb.request()
 	}

@@ -3,6 +3,7 @@ package digitalocean
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"mooring.dev/mooring/cloud"
@@ -20,6 +21,7 @@ const (
 	uuidForm    = `[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`
 	clusterForm = `[a-z0-9][a-z0-9-]*`
 	labelForm   = `[a-z0-9-]{1,63}`
+	recordForm  = `[0-9]{1,9}s(?:-from-[0-9]{1,11})?`
 
 	namePrefix   = "mooring."
 	firewallWord = "firewall"
@@ -30,9 +32,10 @@ var (
 	clusterIDPattern = regexp.MustCompile(`^` + clusterForm + `$`)
 	labelPattern     = regexp.MustCompile(`^` + labelForm + `$`)
 	namePattern      = regexp.MustCompile(`^mooring\.(` + clusterForm + `)\.(` + uuidForm + `|firewall)` +
-		`(?:\.(` + uuidForm + `))?$`)
-	ownerTagPattern = regexp.MustCompile(`^k8s:(` + clusterForm + `):(lb|fw|released|disowned):(` + uuidForm + `)` +
-		`:(made|adopted|taken):(` + uuidForm + `)?:(` + uuidForm + `)?:(` + labelForm + `)?:(` + labelForm + `)?$`)
+		`(?:\.(` + uuidForm + `))?(?:\.([1-9][0-9]{0,4}))?$`)
+	ownerTagPattern = regexp.MustCompile(`^k8s:(` + clusterForm + `):(lb|fw|released|disowned|replacing)` +
+		`:(` + uuidForm + `):(?:(made|adopted|taken)|(` + recordForm + `))` +
+		`:(` + uuidForm + `)?:(` + uuidForm + `)?:(` + labelForm + `)?:(` + labelForm + `)?$`)
 )
 
 func isUUID(text string) bool { return uuidPattern.MatchString(text) }
@@ -55,11 +58,13 @@ func clustersIn(tags []string) []cloud.ClusterID {
 // initialName is the name under which a resource is created. It shows the owner until a
 // claim does:
 //
-//	mooring.<cluster>.<Service UID, or "firewall">[.<cluster UID>]
+//	mooring.<cluster>.<Service UID, or "firewall">[.<cluster UID>][.<generation>]
 type initialName struct {
 	cluster cloud.Cluster
 	// service is empty for the firewall.
 	service cloud.UID
+	// generation is left out if it is zero.
+	generation int
 }
 
 func (n initialName) String() string {
@@ -70,6 +75,9 @@ func (n initialName) String() string {
 	name := namePrefix + string(n.cluster.ID) + "." + owner
 	if isUUID(string(n.cluster.UID)) {
 		name += "." + string(n.cluster.UID)
+	}
+	if n.generation > 0 {
+		name += "." + strconv.Itoa(n.generation)
 	}
 	return name
 }
@@ -83,6 +91,8 @@ func parseInitialName(name string) (initialName, bool) {
 	if part[2] != firewallWord {
 		parsed.service = cloud.UID(part[2])
 	}
+	// The pattern admits a number or nothing, which reads as zero.
+	parsed.generation, _ = strconv.Atoi(part[4])
 	return parsed, true
 }
 
@@ -103,6 +113,8 @@ const (
 	releasedTag       tagKind = "released"
 	// disownedTag is a release that its Service may take back.
 	disownedTag tagKind = "disowned"
+	// recordTag says nothing of the owner. It has a cloud.ReplacementRecord in place of the origin.
+	recordTag tagKind = "replacing"
 )
 
 // origin is how a resource came to its owner.
@@ -128,6 +140,7 @@ type ownerTag struct {
 	kind     tagKind
 	resource string
 	origin   origin
+	record   string
 	cluster  cloud.Cluster
 	service  cloud.Service
 }
@@ -163,7 +176,7 @@ func (t ownerTag) render() string {
 		clusterTag(t.cluster.ID),
 		string(t.kind),
 		t.resource,
-		string(t.origin),
+		string(t.origin) + t.record,
 		optional(string(t.cluster.UID), uuidPattern),
 		optional(string(t.service.UID), uuidPattern),
 		optional(t.service.Namespace, labelPattern),
@@ -176,11 +189,15 @@ func parseOwnerTag(tag string) (ownerTag, bool) {
 	if part == nil || len(tag) > maxTagLength {
 		return ownerTag{}, false
 	}
+	if isRecord := tagKind(part[2]) == recordTag; isRecord != (part[5] != "") {
+		return ownerTag{}, false
+	}
 	return ownerTag{
-		cluster:  cloud.Cluster{ID: cloud.ClusterID(part[1]), UID: cloud.UID(part[5])},
+		cluster:  cloud.Cluster{ID: cloud.ClusterID(part[1]), UID: cloud.UID(part[6])},
 		kind:     tagKind(part[2]),
 		resource: part[3],
 		origin:   origin(part[4]),
-		service:  cloud.Service{UID: cloud.UID(part[6]), Namespace: part[7], Name: part[8]},
+		record:   part[5],
+		service:  cloud.Service{UID: cloud.UID(part[7]), Namespace: part[8], Name: part[9]},
 	}, true
 }

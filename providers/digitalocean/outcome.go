@@ -1,6 +1,7 @@
 package digitalocean
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -28,6 +29,9 @@ func (p *planner) outcome() cloud.Outcome {
 		Annotations:  p.writeBack(),
 		Ports:        lb.portStates(p.spec),
 		Pools:        p.pools(p.spec, p.state),
+	}
+	for i := range outcome.Ports {
+		outcome.Ports[i].Blocked = cmp.Or(outcome.Ports[i].Blocked, p.blocker)
 	}
 	ready := lb.Status == statusActive && lb.IP != "" && (p.served() || p.hasAccessRules())
 	// An address stays in the status through trouble: clients still use it.
@@ -101,6 +105,11 @@ func (p *planner) ingress() []cloud.Ingress {
 			return ingress
 		}
 	}
+	return append(ingress, p.ipsOf(lb)...)
+}
+
+func (p *planner) ipsOf(lb *loadBalancer) []cloud.Ingress {
+	var ingress []cloud.Ingress
 	for _, address := range lb.addresses() {
 		if ip, err := netip.ParseAddr(address); err == nil {
 			ingress = append(ingress, cloud.Ingress{IP: ip, Proxy: p.isProxy() && p.podsUseProxy(lb)})
@@ -129,8 +138,11 @@ func (p *planner) writeBack() map[string]string {
 // after that, a tool is restoring it.
 func (p *planner) replacesID() bool {
 	id := keyID.Or(annotation.NewReader(p.spec.Annotations), "")
-	if id == "" || id == p.state.lb.ID || p.served() {
+	if id == "" || id == p.state.lb.ID {
 		return false
 	}
-	return !p.account.has(id) || p.spec.Adopt != ""
+	if p.namesPartner(id) {
+		return true
+	}
+	return !p.served() && (!p.account.has(id) || p.spec.Adopt != "")
 }

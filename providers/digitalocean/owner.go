@@ -118,6 +118,7 @@ func (b *backend) planRelease(ctx context.Context, change cloud.OwnerChange) (*c
 	plan.Add(rename...)
 	plan.Add(b.planReleaseTag(lb, change)...)
 	plan.Add(b.tags.planDelete(claims)...)
+	plan.Add(b.tags.planDelete(lb.records)...)
 	return plan, nil
 }
 

@@ -17,15 +17,18 @@ import (
 type tagIndex map[string]resourceTags
 
 // resourceTags are the owner tags of one resource, sorted by name.
-type resourceTags struct{ claims, releases []ownerTag }
+type resourceTags struct{ claims, releases, records []ownerTag }
 
 func newTagIndex(tags []ownerTag) tagIndex {
 	index := tagIndex{}
 	for _, tag := range tags {
 		own := index[tag.resource]
-		if tag.isClaim() {
+		switch {
+		case tag.isClaim():
 			own.claims = append(own.claims, tag)
-		} else {
+		case tag.kind == recordTag:
+			own.records = append(own.records, tag)
+		default:
 			own.releases = append(own.releases, tag)
 		}
 		index[tag.resource] = own
@@ -34,6 +37,7 @@ func newTagIndex(tags []ownerTag) tagIndex {
 	for _, own := range index {
 		slices.SortFunc(own.claims, byName)
 		slices.SortFunc(own.releases, byName)
+		slices.SortFunc(own.records, byName)
 	}
 	return index
 }
@@ -60,7 +64,7 @@ func resourcesOf(tags []ownerTag) []string {
 	return lo.Map(tags, func(tag ownerTag, _ int) string { return tag.resource })
 }
 
-func (r resourceTags) all() []ownerTag { return slices.Concat(r.claims, r.releases) }
+func (r resourceTags) all() []ownerTag { return slices.Concat(r.claims, r.releases, r.records) }
 
 func (t ownerTag) belongsTo(cluster cloud.ClusterID, service cloud.UID) bool {
 	return t.cluster.ID == cluster && t.service.UID == service
@@ -142,6 +146,9 @@ func withOwner(lb godo.LoadBalancer, tags resourceTags, cluster cloud.ClusterID,
 			found.owner.Clusters = []cloud.ClusterID{cluster}
 			found.owner.CreatedBy = cloud.OlderController
 		}
+	}
+	if name, ok := parseInitialName(lb.Name); ok {
+		found.owner.Generation = name.generation
 	}
 	return found
 }

@@ -192,13 +192,12 @@ func (b *builder) keepPlace(asked godo.LoadBalancerRequest) {
 
 	if asked.Network == internal && found.Network != internal {
 		b.problem(cloud.Unsafe, cloud.NeedsReplacement,
-			"load balancer %q is still public: DigitalOcean cannot make it internal; "+
-				"a private one needs a new Service that names no load balancer, and gets a new address",
-			b.live.Name)
+			"load balancer %q is still public: DigitalOcean cannot make it internal; %s",
+			b.live.Name, cloud.ReplacementAdvice)
 	}
 	if asked.Network != internal && found.Network == internal {
 		b.warn(cloud.NeedsReplacement,
-			"the load balancer is still internal: DigitalOcean cannot make it public; %s", replacementRemedy)
+			"the load balancer is still internal: DigitalOcean cannot make it public; %s", cloud.ReplacementAdvice)
 	}
 	b.warnIfChanged(keyType.String(), asked.Type, found.Type)
 	b.warnIfChanged(keyStack.String(), asked.NetworkStack, cmp.Or(found.NetworkStack, ipv4Only))
@@ -212,12 +211,10 @@ func (b *builder) keepPlace(asked godo.LoadBalancerRequest) {
 	}
 }
 
-const replacementRemedy = "that needs a new load balancer, with a new address: create a new Service, or undo the change"
-
 func (b *builder) warnIfChanged(key, asked, found string) {
 	if asked != "" && found != "" && asked != found {
 		b.warn(cloud.NeedsReplacement,
-			"annotation %s is %s, but the load balancer keeps %s; %s", key, asked, found, replacementRemedy)
+			"annotation %s is %s, but the load balancer keeps %s; %s", key, asked, found, cloud.ReplacementAdvice)
 	}
 }
 

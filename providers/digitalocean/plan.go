@@ -19,6 +19,8 @@ type planner struct {
 	state *liveState
 	// unfinished means that the next plan has more to do.
 	unfinished bool
+	// blocker says what keeps a replacement from its targets, if something does.
+	blocker string
 }
 
 // PlanSettings implements cloud.Found.
@@ -36,6 +38,11 @@ func (f *found) PlanSettings(ctx context.Context, spec cloud.Spec, existing *clo
 	p.build(env)
 	if f.ManagesFirewall() {
 		p.checkHostPorts()
+	}
+	if spec.Paired {
+		if err := p.checkReplacement(ctx); err != nil {
+			return nil, err
+		}
 	}
 
 	p.plan.Add(f.tags.planDelete(f.account.staleTags(spec))...)

@@ -17,7 +17,7 @@ const rejectionLife = time.Hour
 // planCreate creates under the initial name and then claims, so that the load balancer
 // always shows its owner. A later plan gives it the name that was asked for.
 func (p *planner) planCreate(ctx context.Context) error {
-	initial := initialName{cluster: p.spec.Cluster, service: p.spec.Service.UID}.String()
+	initial := p.newName()
 	hasChosenName := p.want.Name != initial
 	p.unfinished = hasChosenName
 	stored, _ := p.rejectedCreates.Get(p.spec.Service.UID)

@@ -212,8 +212,8 @@ func tagResources(r resourceTags, owner cloud.OwnerTags, neededBy ...cloud.Resou
 			NeededBy:  slices.Clone(neededBy),
 		}
 		if tag.isClaim() {
-			for _, release := range r.releases {
-				resource.NeededBy = append(resource.NeededBy, cloud.ResourceID(release.String()))
+			for _, other := range slices.Concat(r.releases, r.records) {
+				resource.NeededBy = append(resource.NeededBy, cloud.ResourceID(other.String()))
 			}
 		}
 		resources = append(resources, resource)
@@ -225,9 +225,10 @@ func tagResources(r resourceTags, owner cloud.OwnerTags, neededBy ...cloud.Resou
 // any more, so each is its writer's to delete.
 func staleTagResources(r resourceTags, inScope func(ownerTag) bool) []cloud.Resource {
 	keep := func(tag ownerTag, _ int) bool { return inScope(tag) }
-	own := resourceTags{claims: lo.Filter(r.claims, keep), releases: r.releases}
+	own := resourceTags{claims: lo.Filter(r.claims, keep), releases: r.releases, records: r.records}
 	if len(own.claims) == 0 {
 		own.releases = lo.Filter(r.releases, keep)
+		own.records = lo.Filter(r.records, keep)
 	}
 	writer := own.all()[0]
 	return tagResources(own, cloud.OwnerTags{

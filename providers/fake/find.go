@@ -22,7 +22,10 @@ type found struct {
 }
 
 // initialName is that of a Service's new load balancer. It makes a repeated create recognisable.
-func initialName(spec cloud.Spec) string {
+func initialName(spec cloud.Spec, generation int) string {
+	if generation > 0 {
+		return fmt.Sprintf("%s.%s.%d", spec.Cluster.ID, spec.Service.UID, generation)
+	}
 	return fmt.Sprintf("%s.%s", spec.Cluster.ID, spec.Service.UID)
 }
 
@@ -31,7 +34,7 @@ func (b *backend) Find(ctx context.Context, spec cloud.Spec) (cloud.Found, error
 	if err != nil {
 		return nil, err
 	}
-	f, name := &found{client: &b.client, state: state}, initialName(spec)
+	f, name := &found{client: &b.client, state: state}, initialName(spec, 0)
 	for i := range state.LoadBalancers {
 		balancer := &state.LoadBalancers[i]
 		inCluster := slices.Contains(balancer.OwnerTags.Clusters, spec.Cluster.ID)
@@ -47,7 +50,9 @@ func (b *backend) Find(ctx context.Context, spec cloud.Spec) (cloud.Found, error
 			continue
 		}
 		candidate.Resource = state.resource(cloud.KindLoadBalancer, &balancer.Object)
-		candidate.NeedsOwnerTags = !balancer.OwnerTags.equal(serviceTags(spec.Cluster, spec.Service))
+		wanted := serviceTags(spec.Cluster, spec.Service, candidate.Generation)
+		candidate.NeedsOwnerTags = !balancer.OwnerTags.equal(wanted)
+		candidate.Record = cloud.ParseReplacementRecord(balancer.Replacement)
 		if balancer.OwnerTags.CreatedBy == cloud.OlderController {
 			candidate.Origin = cloud.TakenOver
 		} else if tagged || disowned {

@@ -77,6 +77,7 @@ type OwnerTags struct {
 	Common     bool              `json:"common,omitempty"`
 	Shared     bool              `json:"shared,omitempty"`
 	Released   bool              `json:"released,omitempty"`
+	Generation int               `json:"generation,omitempty"`
 }
 
 // Subnet is an address range in one zone. Only a public one can hold a public load balancer.
@@ -131,6 +132,8 @@ type LoadBalancer struct {
 	Origin cloud.Origin `json:"origin,omitempty"`
 	// DisownedBy is the Service that released it by annotation, and may take it back.
 	DisownedBy cloud.UID `json:"disownedBy,omitempty"`
+	// Replacement holds a cloud.ReplacementRecord.
+	Replacement string `json:"replacement,omitempty"`
 }
 
 // Certificate is what a listener can present.

@@ -183,10 +183,10 @@ func (p *planner) planPool(port cloud.Port, old *Pool) (pool *Pool, works bool) 
 
 // createPool reports whether the pool will work as soon as it is filled.
 func (p *planner) createPool(pool, old *Pool) bool {
-	pool.OwnerTags, pool.Name = p.tags(), fmt.Sprintf("%s.%s-%d", initialName(p.Spec), pool.Protocol, pool.NodePort)
+	pool.OwnerTags, pool.Name = p.tags(), fmt.Sprintf("%s.%s-%d", p.name(), pool.Protocol, pool.NodePort)
 	targets := p.Targets
 	if p.PodTargets {
-		targets, pool.Name = p.Pods, fmt.Sprintf("%s.%s-%d-pods", initialName(p.Spec), pool.Protocol, pool.ServicePort)
+		targets, pool.Name = p.Pods, fmt.Sprintf("%s.%s-%d-pods", p.name(), pool.Protocol, pool.ServicePort)
 	}
 	if pool.Family != "" {
 		pool.Name += "-" + string(pool.Family)

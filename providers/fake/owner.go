@@ -21,7 +21,8 @@ func (b *backend) PlanOwner(ctx context.Context, change cloud.OwnerChange) (*clo
 	} else if p.balancer == nil {
 		return nil, missing(change.LoadBalancer.ID)
 	}
-	old, tags := p.balancer.OwnerTags, serviceTags(change.Cluster, change.Service)
+	old := p.balancer.OwnerTags
+	tags := serviceTags(change.Cluster, change.Service, old.Generation)
 	tags.Released = change.Release
 	if !old.equal(tags) {
 		if err := change.Confirm(p.balancer.owner()); err != nil {

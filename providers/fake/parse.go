@@ -141,16 +141,16 @@ func (d desired) place(state *State) ([]cloud.SubnetID, error) {
 func (d desired) misplaced(state *State, balancer *LoadBalancer) (cloud.Warning, bool) {
 	if balancer.Internal != d.internal {
 		return cloud.Warnf(cloud.NeedsReplacement,
-			"load balancer %s is still %s, because that is fixed at creation; to make it %s, use a new Service",
-			balancer.ID, exposure(balancer.Internal), exposure(d.internal)), true
+			"load balancer %s is still %s and not %s, because that is fixed at creation; %s",
+			balancer.ID, exposure(balancer.Internal), exposure(d.internal), cloud.ReplacementAdvice), true
 	}
 	outside := slices.ContainsFunc(state.Subnets, func(s Subnet) bool {
 		return slices.Contains(balancer.Subnets, s.ID) && !d.fits(s)
 	})
 	if outside || len(d.subnets) > 0 && !lo.ElementsMatch(lo.Uniq(d.subnets), balancer.Subnets) {
 		return cloud.Warnf(cloud.NeedsReplacement,
-			"load balancer %s is still in %s, because subnets are fixed at creation; to move it, use a new Service",
-			balancer.ID, cloud.Summarize(balancer.Subnets)), true
+			"load balancer %s is still in %s, because subnets are fixed at creation; %s",
+			balancer.ID, cloud.Summarize(balancer.Subnets), cloud.ReplacementAdvice), true
 	}
 	return cloud.Warning{}, false
 }

@@ -58,13 +58,18 @@ func (f *found) PlanSettings(_ context.Context, spec cloud.Spec, existing *cloud
 		p.updateBalancer()
 	}
 	p.planListeners()
-	return p.plan, nil
+	return p.plan, p.checkOverlap(address)
 }
 
 func (f *found) PlanAccess(_ context.Context, spec cloud.Spec, existing cloud.Candidate) (*cloud.Plan, error) {
 	p := newPlanner(f.client, f.state, desired{Spec: spec}, existing.ID)
+	p.planAccess()
+	return p.plan, nil
+}
+
+func (p *planner) planAccess() {
 	if p.state.Reaches(p.balancer) {
-		return p.plan, nil
+		return
 	}
 	p.planCommonGroup()
 	if !slices.Contains(p.balancer.Groups, p.commonID) {
@@ -74,12 +79,11 @@ func (f *found) PlanAccess(_ context.Context, spec cloud.Spec, existing cloud.Ca
 			return s.requireGroups(p.commonID)
 		})
 	}
-	return p.plan, nil
 }
 
 func (p *planner) of(part string) string { return fmt.Sprintf("%s of %s", part, p.balancerID) }
 
-func (p *planner) tags() OwnerTags { return serviceTags(p.Cluster, p.Service) }
+func (p *planner) tags() OwnerTags { return serviceTags(p.Cluster, p.Service, p.generation()) }
 
 func (p *planner) unsafe(reason cloud.Reason, format string, args ...any) {
 	p.plan.Problems = append(p.plan.Problems, cloud.Problemf(cloud.Unsafe, reason, format, args...))
@@ -87,7 +91,7 @@ func (p *planner) unsafe(reason cloud.Reason, format string, args ...any) {
 
 // owns reports whether the part is the Service's, or will be once the owner tags are written.
 func (p *planner) owns(part Object) bool {
-	return part.OwnerTags.madeFor(p.Spec) ||
+	return part.OwnerTags.madeFor(p.Spec) && part.OwnerTags.Generation == p.generation() ||
 		p.balancer != nil && part.OwnerTags.equal(p.balancer.OwnerTags) &&
 			slices.Contains(p.state.withParts(p.balancer), part.ID)
 }
@@ -131,8 +135,8 @@ func (p *planner) resolveAddress() netip.Addr {
 	attached := p.balancer != nil && p.balancer.Address == reserved.IP
 	if p.balancer != nil && !attached {
 		p.unsafe(cloud.NeedsReplacement,
-			"load balancer %s still has address %s, because that is fixed at creation; to change it, use a new Service",
-			p.balancer.ID, p.balancer.Address)
+			"load balancer %s still has address %s, because that is fixed at creation; %s",
+			p.balancer.ID, p.balancer.Address, cloud.ReplacementAdvice)
 		return netip.Addr{}
 	}
 	p.plan.References = append(p.plan.References, cloud.Reference{
@@ -145,9 +149,13 @@ func (p *planner) planOwnGroup() {
 	sources := p.sources()
 	group := findFunc(p.state.Groups, func(g *Group) bool { return p.owns(g.Object) })
 	if group == nil {
-		p.createGroup(&p.ownID, Group{Object: Object{Name: initialName(p.Spec), OwnerTags: p.tags()}, Sources: sources})
+		p.createGroup(&p.ownID, Group{Object: Object{Name: p.name(), OwnerTags: p.tags()}, Sources: sources})
 		return
 	}
+	p.planSources(group, sources)
+}
+
+func (p *planner) planSources(group *Group, sources []netip.Prefix) {
 	p.ownID = group.ID
 	if lo.ElementsMatch(group.Sources, sources) {
 		return
@@ -201,7 +209,7 @@ func (p *planner) groups() []cloud.ResourceID { return []cloud.ResourceID{p.ownI
 
 func (p *planner) createBalancer(address netip.Addr) {
 	balancer := LoadBalancer{
-		Object:  Object{Name: initialName(p.Spec), OwnerTags: p.tags()},
+		Object:  Object{Name: p.name(), OwnerTags: p.tags()},
 		Address: address, Internal: p.internal, IdleTimeout: p.idleTimeout, Affinity: p.ClientIPAffinity,
 		Subnets: lo.Map(p.plan.Subnets, func(subnet cloud.Subnet, _ int) cloud.SubnetID { return subnet.ID }),
 	}

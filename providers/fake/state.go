@@ -234,7 +234,7 @@ func (m OwnerTags) model() cloud.OwnerTags {
 	return cloud.OwnerTags{
 		Clusters: m.Clusters, ClusterUID: m.ClusterUID, CreatedBy: m.CreatedBy,
 		Service: cloud.Service{Namespace: m.Namespace, Name: m.Service, UID: m.ServiceUID},
-		Common:  m.Common, Shared: m.Shared, Released: m.Released,
+		Common:  m.Common, Shared: m.Shared, Released: m.Released, Generation: m.Generation,
 	}
 }
 
@@ -261,8 +261,9 @@ func clusterTags(cluster cloud.Cluster) OwnerTags {
 	return OwnerTags{Clusters: []cloud.ClusterID{cluster.ID}, ClusterUID: cluster.UID, CreatedBy: cloud.Mooring}
 }
 
-func serviceTags(cluster cloud.Cluster, service cloud.Service) OwnerTags {
+func serviceTags(cluster cloud.Cluster, service cloud.Service, generation int) OwnerTags {
 	tags := clusterTags(cluster)
+	tags.Generation = generation
 	tags.Namespace, tags.Service, tags.ServiceUID = service.Namespace, service.Name, service.UID
 	return tags
 }

@@ -194,7 +194,7 @@ func (s *state) timerAfterPlan(r result, last loadbalancer.Status, now time.Time
 	case !r.StaleUntil.IsZero():
 		return dueIn(now, max(time.Millisecond, r.StaleUntil.Sub(now)), "the last reads may have lacked a write")
 	default:
-		return timer{}
+		return dueIn(now, r.NextStep, "a replacement has more steps")
 	}
 }
 

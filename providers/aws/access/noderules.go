@@ -19,6 +19,9 @@ func (p *Planner) PlanNLBRules(ctx context.Context, groups []*model.TargetGroup,
 	case !p.managesNodeRules():
 	case p.admitted != nil:
 		p.planAdmission()
+	case p.Outgoing:
+		p.podRulesAsFound = p.groupsWithRangeRules()
+		p.planRangeRules(groups, p.admittedRanges(), in)
 	default:
 		p.planRangeRules(groups, p.sourceRanges(), in)
 		return p.checkSharedPodPorts(ctx, groups, in)

@@ -75,6 +75,9 @@ func (p *Planner) rangeRules(
 		if !allowed {
 			continue
 		}
+		if p.Outgoing {
+			sources = p.narrowedClients(sources, subnetRanges)
+		}
 		for _, source := range ofFamily(sources, group.Family) {
 			mtu[securitygroups.MTURule(source.String())] = securitygroups.MTUDescription
 			for _, protocol := range model.RuleProtocols(group.Protocol) {

@@ -105,6 +105,9 @@ func (p *Planner) planOwnRules() error {
 		found = group.found.Rules
 	}
 	want := p.ownRules(ranges, found)
+	if p.Outgoing {
+		want = p.narrowedRules(found)
+	}
 	add := want.Without(found)
 	remove := found.Without(want)
 	if len(add)+len(remove) == 0 {

@@ -116,6 +116,9 @@ func (p *Provider) Find(ctx context.Context, spec cloud.Spec) (cloud.Found, erro
 		if err := f.search(ctx, spec, name); err != nil {
 			return nil, err
 		}
+		if err := f.searchPartner(ctx, spec); err != nil {
+			return nil, err
+		}
 	}
 	if err := f.readCandidates(ctx, spec, kind, name); err != nil {
 		return nil, api.NotYetVisible(err)
@@ -236,6 +239,7 @@ func (f *found) readCandidates(ctx context.Context, spec cloud.Spec, kind model.
 			Conflicts: !own && f.conflicts(spec, lb, kind, name),
 			Internal:  lb.Internal,
 			Origin:    f.originOf(lb, own && lb != requested),
+			Record:    cloud.ParseReplacementRecord(lb.Tags[tags.Replacement]),
 			Unusable:  f.unusable(lb, owner),
 		}
 		if candidate.Unusable == nil && (own || candidate.Requested) {

@@ -31,7 +31,15 @@ func (f *found) builder(spec cloud.Spec, candidate *cloud.Candidate) *plan.Build
 		VPC:         f.vpc,
 		ClusterTags: f.provider.ClusterTags(spec.Cluster),
 	}
-	b.OwnerTags = b.ClusterTags.ForService(spec.Service)
+	generation := spec.NewGeneration
+	if candidate != nil {
+		generation = candidate.Generation
+	}
+	b.OwnerTags = b.ClusterTags.ForService(spec.Service).WithGeneration(generation)
+	f.snapshot.Generation = nil
+	if spec.Paired {
+		f.snapshot.Generation = &generation
+	}
 	var existing *model.Existing
 	if candidate != nil {
 		setLive(b, *candidate)
@@ -125,6 +133,9 @@ func (f *found) PlanSettings(ctx context.Context, spec cloud.Spec, existing *clo
 		b.Plan.Changes = nil
 		b.Plan.RetiredPools = nil
 	}
+	if spec.Paired {
+		b.Plan.Handling = wantedHandling(b)
+	}
 	if b.Live != nil && b.Live.State() == elbv2types.LoadBalancerStateEnumFailed {
 		b.Plan.Warn(cloud.NoTargets,
 			"AWS could not set up load balancer %q; delete it, and Mooring makes another", b.Live.Name)
@@ -155,6 +166,11 @@ func (f *found) planByKind(ctx context.Context, b *plan.Builder) error {
 	if err != nil {
 		return err
 	}
+	if b.Spec.Replaces != "" {
+		if err := f.checkOverlap(ctx, b, groups); err != nil {
+			return err
+		}
+	}
 	place, err := subnets.Place(ctx, b, f.provider.config.Subnets, all, poolsOf(b))
 	if err != nil {
 		return err
@@ -172,6 +188,14 @@ func (f *found) PlanAccess(ctx context.Context, spec cloud.Spec, existing cloud.
 	if err != nil {
 		return nil, err
 	}
+	if err := f.planLivePath(ctx, b, groups); err != nil {
+		return nil, err
+	}
+	return b.Finish(), nil
+}
+
+// planLivePath keeps open the path from the load balancer, as it is, to the targets.
+func (f *found) planLivePath(ctx context.Context, b *plan.Builder, groups *access.Planner) (err error) {
 	var targetGroups []*model.TargetGroup
 	if b.Live.Kind == model.Classic {
 		classic.ReadLive(b)
@@ -179,15 +203,15 @@ func (f *found) PlanAccess(ctx context.Context, spec cloud.Spec, existing cloud.
 		targetGroups, err = nlb.ReadLive(ctx, b)
 	}
 	if err != nil {
-		return nil, api.NotYetVisible(err)
+		return api.NotYetVisible(err)
 	}
 	if err := groups.PlanLiveRules(ctx, targetGroups, f.provider.subnets); err != nil {
-		return nil, err
+		return err
 	}
 	if !b.HasInheritedGroups() && groups.LeaveLBCBackendGroup() {
 		nlb.PlanAttach(b, groups)
 	}
-	return b.Finish(), nil
+	return nil
 }
 
 func (f *found) Describe(ctx context.Context, existing cloud.Candidate) (summary cloud.Summary, err error) {

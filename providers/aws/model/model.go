@@ -167,6 +167,5 @@ func Exposure(internal bool) string {
 // NeedsReplacement reports an edit that AWS cannot make on a live load balancer.
 func NeedsReplacement(format string, args ...any) cloud.Problem {
 	return cloud.Problemf(cloud.Harmless, cloud.NeedsReplacement,
-		"%s; AWS cannot change that in place, so undo the edit, or recreate the Service and accept a new address",
-		fmt.Sprintf(format, args...))
+		"%s; AWS cannot change that in place, so %s", fmt.Sprintf(format, args...), cloud.ReplacementAdvice)
 }

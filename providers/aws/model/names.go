@@ -27,7 +27,8 @@ const (
 	ProxyPolicyName = "k8s-proxyprotocol-enabled"
 	TLSPolicyPrefix = "k8s-SSLNegotiationPolicy-"
 
-	digestLength = 10
+	digestLength  = 10
+	maxNameLength = 32
 )
 
 var notAlphanumeric = regexp.MustCompile(`[^A-Za-z0-9]`)
@@ -45,11 +46,17 @@ func digest(parts ...string) string {
 }
 
 // defaultName is cloud-provider-aws's, unless that controller still runs and would find the load balancer by it.
+// A replacement's ends with its generation.
 func defaultName(spec cloud.Spec) string {
+	name := spec.Service.LegacyName()
 	if spec.ServicesOnly {
-		return NamePrefix(spec.Service) + digest(string(spec.Service.UID))
+		name = NamePrefix(spec.Service) + digest(string(spec.Service.UID))
 	}
-	return spec.Service.LegacyName()
+	if spec.NewGeneration == 0 {
+		return name
+	}
+	suffix := "-" + strconv.Itoa(spec.NewGeneration)
+	return name[:min(len(name), maxNameLength-len(suffix))] + suffix
 }
 
 // TargetGroupName holds the UID and all that cannot be changed in place, so that

@@ -50,8 +50,8 @@ func (b *builder) checkQUICSupport() {
 			"annotation %s works only on an IPv4 load balancer; remove it, or IPv6", keyQUIC)
 	case b.existing != nil && b.existing.HasSecurityGroups:
 		b.problemf(cloud.Blocking, cloud.NeedsReplacement,
-			"annotation %s works only on a load balancer without security groups, and this one cannot lose them; "+
-				"remove it, or create a new Service", keyQUIC)
+			"annotation %s works only on a load balancer without security groups, and this one cannot lose them; %s",
+			keyQUIC, cloud.ReplacementAdvice)
 	}
 }
 

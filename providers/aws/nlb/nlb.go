@@ -48,7 +48,7 @@ func Plan(ctx context.Context, b *plan.Builder, groups *access.Planner, place *s
 	if b.Live != nil && len(b.Live.Groups) == 0 && b.Spec.TargetNetwork != "" {
 		return cloud.Refuse(cloud.NeedsReplacement,
 			"the load balancer was made without a security group and cannot get one, "+
-				"which mooring.dev/target-network needs; remove that, or recreate the Service")
+				"which mooring.dev/target-network needs; %s", cloud.ReplacementAdvice)
 	}
 	p := &planner{Builder: b, client: b.Writer.API.ELBv2, access: groups, place: place}
 	err := api.Together(

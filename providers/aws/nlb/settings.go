@@ -40,7 +40,11 @@ func (p *planner) planAttributes() {
 		want = tags.Set(want).With(tags.Set{model.AttributeCrossZone: "true"})
 		p.Poll()
 	}
-	old, changed := tags.Differing(p.attributes, want)
+	p.planAttributeChanges(p.attributes, want)
+}
+
+func (p *planner) planAttributeChanges(found, want tags.Set) {
+	old, changed := tags.Differing(found, want)
 	if len(changed) == 0 {
 		return
 	}

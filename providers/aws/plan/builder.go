@@ -33,6 +33,8 @@ type Builder struct {
 	Live, Current *snapshot.LoadBalancer
 	// TakenOver means that cloud-provider-aws made it, and Adopting that it is not the Service's yet.
 	TakenOver, Adopting bool
+	// Outgoing means that it is being replaced, and so must never admit more clients than it does.
+	Outgoing bool
 	// ClusterTags are the owner tags of what all load balancers share, and OwnerTags those of the Service's own.
 	ClusterTags, OwnerTags tags.Set
 

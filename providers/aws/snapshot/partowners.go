@@ -37,7 +37,16 @@ func ownerOfTaggedPart(owner cloud.OwnerTags, lb *LoadBalancer, lbOwner cloud.Ow
 	if lb != nil && owner.Released {
 		return lbOwner
 	}
+	if lb != nil && !owner.Common {
+		// A new load balancer can use what an earlier one left behind.
+		owner.Generation = lbOwner.Generation
+	}
 	return owner
+}
+
+// isOwnPart is IsServices, but false for a part of the Service's other load balancer.
+func (s *Snapshot) isOwnPart(owner cloud.OwnerTags) bool {
+	return s.IsServices(owner) && (s.Generation == nil || owner.Generation == *s.Generation)
 }
 
 // OwnerOfTargetGroup gives a target group its load balancer's owner where its own tags do not tell: they are
@@ -199,7 +208,7 @@ func (s *Snapshot) OwnTargetGroups(lb *LoadBalancer, name string) []*model.Targe
 		found := s.PartTags[group.ARN]
 		owner := found.OwnerTags(s.Cluster)
 		nameDecides := found == nil || owner.Released
-		if s.IsServices(owner) ||
+		if s.isOwnPart(owner) ||
 			nameDecides && group.Name == model.TargetGroupName(*s.Service, name, group.TargetGroupKey) {
 			own = append(own, group)
 		}
@@ -217,7 +226,7 @@ func (s *Snapshot) OwnGroups(kind model.Kind, loadBalancerName string) securityg
 			return false // this spares judging every other Service's group
 		}
 		owner := s.OwnerOfGroup(group)
-		if s.IsServices(owner) {
+		if s.isOwnPart(owner) {
 			return true
 		}
 		return owner.Released && group.Name == name && len(s.WithGroup(group.ID)) == 0

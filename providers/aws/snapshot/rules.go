@@ -45,11 +45,12 @@ func (s *Snapshot) admittedByRange(node *securitygroups.Group, match func(*model
 		if !mayBeOurs && len(node.Described(securitygroups.ClientPrefix+lb.Name)) == 0 {
 			return false
 		}
-		return slices.ContainsFunc(s.UsedBy(lb), match) && !s.hasBackendGroup(lb)
+		return slices.ContainsFunc(s.UsedBy(lb), match) && !s.HasBackendGroup(lb)
 	})
 }
 
-func (s *Snapshot) hasBackendGroup(lb *LoadBalancer) bool {
+// HasBackendGroup reports whether the load balancer has the security group that a cluster's NLBs share.
+func (s *Snapshot) HasBackendGroup(lb *LoadBalancer) bool {
 	return slices.ContainsFunc(s.Groups.ByIDs(lb.Groups), func(group *securitygroups.Group) bool {
 		return group.Tags[tags.Owner] == tags.OwnerCluster
 	})

@@ -36,6 +36,8 @@ type Snapshot struct {
 	// Published are then the addresses in its status.
 	LBCStack  tags.Set
 	Published []string
+	// Generation, if set, is the only one whose parts count as the Service's own in a plan.
+	Generation *int
 	// Whole is set by ReadAll.
 	Whole bool
 

@@ -49,8 +49,8 @@ func (p *Placement) chooseSteps() {
 		if !remove(old) {
 			p.b.Plan.Warn(cloud.NeedsReplacement,
 				"the load balancer cannot move from %s to %s, because it would have no subnet in between; "+
-					"add one in another zone for the move",
-				old.ID, s.ID)
+					"add one in another zone for the move, %s",
+				old.ID, s.ID, cloud.ReplacementAdvice)
 			return
 		}
 		step(slices.Concat(at, List{s}))

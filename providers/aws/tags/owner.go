@@ -136,7 +136,7 @@ func (t Set) MadeByCloudProviderAWS() bool {
 // OwnerTags reads what the tags alone say. What cloud-provider-aws made shows only together with its name, so the
 // callers add that.
 func (t Set) OwnerTags(asking cloud.ClusterID) cloud.OwnerTags {
-	owner := cloud.OwnerTags{Clusters: t.Clusters(), ClusterUID: cloud.UID(t[ClusterUID])}
+	owner := cloud.OwnerTags{Clusters: t.Clusters(), ClusterUID: cloud.UID(t[ClusterUID]), Generation: t.generation()}
 	if value, found := t[ClusterKey(asking)]; found {
 		owner.Shared = value != Owned
 	}

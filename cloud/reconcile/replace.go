@@ -1,0 +1,506 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"mooring.dev/mooring/cloud"
+)
+
+// This file plans a replacement: make before break, for a whole load balancer.
+//
+// Of the Service's two load balancers, one is wanted and the other is outgoing. That is usually the new one and the
+// old one, and the other way round after an edit is undone. Each plan works out the next step from the cloud and the
+// Service's status alone:
+//
+//  1. The old one gets a record, so that every later plan looks for two.
+//  2. The new one is created.
+//  3. Once the wanted one is healthy it gets a record too, and then it is published.
+//  4. Once the status shows that, the outgoing one's record gets the time.
+//  5. After the overlap, the outgoing one is deleted or released.
+//  6. Its parts are deleted, and then the last record.
+
+const (
+	// The wanted one's health is polled this often at first, and less often as it gets older.
+	fastestHealthPoll = 5 * time.Second
+	slowestHealthPoll = time.Minute
+	// A deletion is tried again after removalPoll, or after blockedPoll if a person must allow it.
+	removalPoll = 15 * time.Second
+	blockedPoll = 5 * time.Minute
+	// defaultOverlap is for two load balancers whose records and annotation have all been removed.
+	defaultOverlap = time.Hour
+)
+
+// Retirement says what a replacement has left to delete: all of the Service's that is of another generation than
+// Keep. Of the load balancers, only the named one may go.
+type Retirement struct {
+	Keep         int
+	LoadBalancer cloud.ResourceID
+}
+
+// Covers reports whether one of the Service's resources is to be deleted.
+func (r Retirement) Covers(resource cloud.Resource) bool {
+	if resource.Kind == cloud.KindLoadBalancer && resource.ID != r.LoadBalancer {
+		return false
+	}
+	return resource.Generation != r.Keep
+}
+
+// side is the plan for one of the two load balancers. Its Existing is nil if that is yet to be created.
+type side struct {
+	*Decision
+	pools []*poolPlan
+}
+
+// replacer makes one plan for a Service that has two load balancers, or is to get a second.
+type replacer struct {
+	*Decision
+	backend cloud.LoadBalancers
+	planner cloud.ReplacementPlanner
+	request Request
+	now     time.Time
+
+	wanted, outgoing *side
+	// records are the writes of the two records.
+	records []cloud.Change
+}
+
+// partner returns the Service's load balancer of another generation than the chosen one, or nil.
+func (d *Decision) partner() *cloud.Candidate {
+	if !d.canReplace() {
+		return nil
+	}
+	others := slices.DeleteFunc(slices.Clone(d.Found.Candidates()), func(c cloud.Candidate) bool {
+		return c.Generation == d.Existing.Generation || c.Unusable != nil
+	})
+	return bestOwn(d.Spec, others)
+}
+
+// canReplace reports whether the chosen load balancer is one that a replacement can start from or end with.
+func (d *Decision) canReplace() bool {
+	_, supported := d.Found.(cloud.ReplacementPlanner)
+	return supported && d.Serves() && isOwn(d.Spec, *d.Existing) && !d.changesHands()
+}
+
+func (d *Decision) newReplacer(backend cloud.LoadBalancers, request Request) *replacer {
+	// canReplace has checked the type.
+	planner, _ := d.Found.(cloud.ReplacementPlanner)
+	return &replacer{Decision: d, backend: backend, planner: planner, request: request, now: time.Now()}
+}
+
+func (r *replacer) newSide(candidate *cloud.Candidate, targets *Targets) *side {
+	d := &Decision{Spec: r.Spec, Found: r.Found, targets: targets, view: r.view}
+	d.Existing = candidate
+	d.Refusal = r.Refusal
+	d.Spec.Paired = true
+	d.Spec.TakenOver = d.isTakenOver()
+	d.Spec.Leaving = nil
+	d.Spec.WorkingPools = nil
+	return &side{Decision: d}
+}
+
+// grade plans the Service's settings on the side's load balancer. That shows whether it fits.
+func (r *replacer) grade(ctx context.Context, s *side) {
+	s.plan, s.Err = s.gradeSettings(ctx, s.parseProblems(r.backend, r.request), r.request.Check)
+}
+
+// planStart takes the first two steps. The chosen load balancer does not fit, and pools are its own.
+func (r *replacer) planStart(ctx context.Context, pools []*poolPlan) {
+	old := r.Existing
+	r.Warnings = slices.Clone(r.choiceWarnings)
+	r.outgoing = r.newSide(old, r.targets)
+	r.outgoing.Spec.Leaving = r.Spec.Leaving
+	r.outgoing.pools = pools
+	r.freeze(ctx, r.outgoing)
+
+	memory := r.targets.pair()
+	memory.other.Forget()
+	memory.otherID = ""
+	r.wanted = r.newSide(nil, &memory.other)
+	r.wanted.Spec.NewGeneration = old.Generation + 1
+	r.wanted.Spec.Replaces = old.ID
+	r.grade(ctx, r.wanted)
+	r.checkHandling()
+	r.wanted.Err = cmp.Or(r.wanted.Err, r.outgoing.Err)
+
+	state := r.describe(Preparing)
+	state.waiting = "it is being created"
+	if r.wanted.Err != nil {
+		r.wanted.plan = nil
+		state.Step = Paused
+		if old.Record == nil {
+			// Nothing has begun.
+			state = nil
+		}
+		r.finish(r.outgoing, state)
+		return
+	}
+
+	r.setRecord(r.outgoing, cloud.ReplacementRecord{Overlap: r.Spec.Overlap})
+	if old.Record == nil {
+		// Only a plan that has found the record has searched for a second load balancer.
+		r.Later = r.wanted.plan.Changes
+	} else {
+		r.wanted.Settings = r.wanted.plan.Changes
+		memory.createdFor = fmt.Sprint(r.Spec.Settings)
+	}
+	state.NextStep = nextStep
+	r.finish(r.outgoing, state)
+}
+
+// planPair takes the steps during which both load balancers exist.
+func (r *replacer) planPair(ctx context.Context, partner *cloud.Candidate) {
+	memory := r.targets.pair()
+	if memory.otherID == r.Existing.ID {
+		r.targets.swap()
+	}
+	memory.otherID = partner.ID
+	sides := []*side{r.newSide(r.Existing, r.targets), r.newSide(partner, &memory.other)}
+	for _, s := range sides {
+		s.pools, r.Err = s.readPools(ctx)
+		if r.Err != nil {
+			return
+		}
+	}
+	if r.request.TargetsOnly {
+		r.Spec.Leaving = r.targets.Leaving()
+		for _, s := range sides {
+			if !s.Existing.NeedsOwnerTags {
+				s.planTargets(s.pools)
+				r.Targets = append(r.Targets, s.Targets...)
+			}
+		}
+		return
+	}
+
+	slices.SortFunc(sides, func(a, b *side) int { return cmp.Compare(a.Existing.Generation, b.Existing.Generation) })
+	pause := r.chooseWanted(ctx, sides[0], sides[1])
+	r.freeze(ctx, r.outgoing)
+	if r.wanted == sides[1] && !r.isPublished(r.wanted) {
+		r.checkHandling()
+	}
+	r.planWanted(ctx)
+
+	serving := r.outgoing
+	if r.isPublished(r.wanted) || r.hasLeft(r.outgoing) || r.goesBack() && !r.isPublished(r.outgoing) {
+		serving = r.wanted
+	}
+	if pause || r.wanted.Err != nil || r.outgoing.plan == nil {
+		memory.readySince = time.Time{}
+		r.finish(serving, r.describe(Paused))
+		return
+	}
+	r.advance(ctx, serving)
+}
+
+// chooseWanted sets r.wanted and r.outgoing. It reports whether it is unclear what the Service asks for.
+func (r *replacer) chooseWanted(ctx context.Context, older, newer *side) (unclear bool) {
+	newer.unpublished = !r.isPublished(newer)
+	r.grade(ctx, older)
+	r.grade(ctx, newer)
+	if newer.fit == misfit && newer.unpublished && r.targets.pair().createdFor == fmt.Sprint(r.Spec.Settings) {
+		// Deleting it and creating another would never end.
+		newer.fit = unknownFit
+		newer.Err = cloud.Refuse(cloud.Unsupported,
+			"load balancer %q was just created for this Service and does not match it either; undo the edit",
+			newer.Existing.Label())
+	}
+
+	switched := (r.isPublished(newer) || r.hasLeft(older)) && sinceOf(*newer.Existing).IsZero()
+	r.wanted = older
+	r.outgoing = newer
+	if wantsNewer(older.fit, newer.fit, switched, r.Spec.MayReplace) {
+		r.wanted = newer
+		r.outgoing = older
+	}
+	if err := r.outgoing.Err; err != nil && !cloud.IsRefusal(err) {
+		// A read has failed, and it might have shown that the edit is undone.
+		r.Err = err
+		return true
+	}
+	return r.wanted.fit == unknownFit
+}
+
+// wantsNewer says which of the two the Service should end up with. switched means that clients are sent to the newer.
+func wantsNewer(older, newer fit, switched, mayReplace bool) bool {
+	switch {
+	case older == fits:
+		return false
+	case switched:
+		// Even if it does not fit any more, this replacement ends before the next begins.
+		return true
+	}
+	return mayReplace && newer != misfit
+}
+
+// planWanted gives the wanted load balancer the Service's settings, unless those are meant for yet another.
+func (r *replacer) planWanted(ctx context.Context) {
+	wanted := r.wanted
+	if wanted.fit == misfit && r.Spec.MayReplace {
+		r.freeze(ctx, wanted)
+		return
+	}
+	wanted.planRest(ctx, r.backend, r.request, wanted.pools)
+}
+
+// freeze keeps a load balancer serving as it is, with the Service's targets.
+func (r *replacer) freeze(ctx context.Context, s *side) {
+	s.Warnings = nil
+	s.plan, s.Err = r.planner.PlanOutgoing(ctx, s.Spec, *s.Existing)
+	if s.Err != nil {
+		s.plan = nil
+	} else {
+		s.plan.Internal = s.Existing.Internal
+	}
+	s.planRest(ctx, r.backend, r.request, s.pools)
+}
+
+func (r *replacer) isPublished(s *side) bool { return isPublished(r.Spec, *s.Existing) }
+
+// hasLeft reports whether clients have been sent away from the load balancer, even if the status has been lost since.
+func (r *replacer) hasLeft(s *side) bool { return !r.isPublished(s) && !sinceOf(*s.Existing).IsZero() }
+
+func sinceOf(candidate cloud.Candidate) time.Time {
+	if candidate.Record == nil {
+		return time.Time{}
+	}
+	return candidate.Record.Since
+}
+
+// overlap is the one that the Service asks for, or last did.
+func (r *replacer) overlap() time.Duration {
+	if r.Spec.MayReplace {
+		return r.Spec.Overlap
+	}
+	for _, s := range []*side{r.outgoing, r.wanted} {
+		if s.Existing != nil && s.Existing.Record != nil {
+			return s.Existing.Record.Overlap
+		}
+	}
+	return defaultOverlap
+}
+
+func (r *replacer) setRecord(s *side, record cloud.ReplacementRecord) {
+	if found := s.Existing.Record; found == nil || found.String() != record.String() {
+		r.records = append(r.records, r.planner.PlanRecord(s.Spec, *s.Existing, &record)...)
+	}
+}
+
+// goesBack reports whether the older load balancer is the wanted one.
+func (r *replacer) goesBack() bool {
+	return r.wanted.Existing != nil && r.wanted.Existing.Generation < r.outgoing.Existing.Generation
+}
+
+// advance takes the next of steps 3 to 5.
+func (r *replacer) advance(ctx context.Context, serving *side) {
+	record := cloud.ReplacementRecord{Overlap: r.overlap()}
+	outgoing := r.outgoing.Existing
+	if r.goesBack() && outgoing.Record == nil && !r.isPublished(r.outgoing) {
+		// No client can have its address.
+		r.remove(ctx)
+		return
+	}
+	if !r.isPublished(r.wanted) {
+		r.prepare(serving, record)
+		return
+	}
+
+	r.targets.pair().readySince = time.Time{}
+	r.setRecord(r.wanted, record)
+	state := r.describe(Overlapping)
+	state.NextStep = nextStep
+	if !r.isPublished(r.outgoing) || r.outgoing.needsStatus() {
+		// Rounding up keeps the overlap from being short.
+		record.Since = cmp.Or(sinceOf(*outgoing), r.now.Add(time.Second-1).Truncate(time.Second))
+		state.until = record.Since.Add(record.Overlap)
+		state.NextStep = max(state.until.Sub(r.now), nextStep)
+	}
+	if !state.until.IsZero() && !r.now.Before(state.until) && len(r.records) == 0 {
+		r.remove(ctx)
+		return
+	}
+	r.setRecord(r.outgoing, record)
+	r.finish(r.wanted, state)
+}
+
+// prepare publishes the wanted load balancer once it is healthy, and both records have been read back.
+func (r *replacer) prepare(serving *side, record cloud.ReplacementRecord) {
+	state := r.describe(Preparing)
+	state.waiting, state.NextStep = r.whyNotReady()
+	if state.waiting == "" || r.wanted.Existing.Record != nil {
+		r.setRecord(r.wanted, record)
+	}
+	r.setRecord(r.outgoing, record)
+	if state.waiting == "" && len(r.records) == 0 {
+		state.Step = Overlapping
+		serving = r.wanted
+	}
+	r.finish(serving, state)
+}
+
+// whyNotReady says what the wanted load balancer lacks, or returns "". It also says how soon to look again.
+func (r *replacer) whyNotReady() (string, time.Duration) {
+	memory := r.targets.pair()
+	if why := r.wanted.whyNotHealthy(); why != "" {
+		memory.readySince = time.Time{}
+		age := r.now.Sub(r.wanted.Existing.Created)
+		return why, min(max(age/10, fastestHealthPoll), slowestHealthPoll)
+	}
+	if memory.readySince.IsZero() {
+		memory.readySince = r.now
+	}
+	if wait := memory.readySince.Add(r.wanted.targets.unreportedWait()).Sub(r.now); wait > 0 {
+		return "the cloud reports no health, so its health checks are given the time to pass", wait
+	}
+	return "", nextStep
+}
+
+func (s *side) whyNotHealthy() string {
+	outcome, _ := s.Outcome()
+	if len(s.Owner)+len(s.Settings) > 0 || outcome.Pending > 0 || len(outcome.Ingress) == 0 {
+		return "the cloud is still setting it up"
+	}
+	for _, state := range outcome.Ports {
+		port := state.Port
+		switch {
+		case !state.Listening:
+			return fmt.Sprintf("port %s/%d has no listener", port.Protocol, port.Port)
+		case state.Blocked != "":
+			return fmt.Sprintf("port %s/%d is not served: %s", port.Protocol, port.Port, state.Blocked)
+		case !s.targets.servesPort(port.Port):
+			return fmt.Sprintf("the targets of port %s/%d have not passed their health checks",
+				port.Protocol, port.Port)
+		}
+	}
+	return ""
+}
+
+func (s *side) needsStatus() bool {
+	outcome, _ := s.Outcome()
+	return outcome.NeedsStatus
+}
+
+// remove takes step 5. A replacement that was undone is deleted even under mooring.dev/retain.
+func (r *replacer) remove(ctx context.Context) {
+	outgoing := r.outgoing.Existing
+	state := r.describe(Removing)
+	state.NextStep = nextStep
+	if !state.releases {
+		retirement := Retirement{Keep: r.wanted.Existing.Generation, LoadBalancer: outgoing.ID}
+		r.Removal = []cloud.Change{r.request.retire("load balancer "+outgoing.Label()+" and its parts", retirement)}
+		r.finish(r.wanted, state)
+		return
+	}
+
+	// The release takes away its targets and rules, so they are not kept up any more.
+	r.outgoing.Settings = nil
+	r.outgoing.Targets = nil
+	release, err := Release(ctx, r.backend, cloud.OwnerChange{
+		Cluster:      r.Spec.Cluster,
+		LoadBalancer: outgoing.Resource,
+		Service:      cloud.Service{Namespace: r.Spec.Service.Namespace},
+		Detach:       true,
+	})
+	if err != nil {
+		r.Err = err
+	} else {
+		r.Removal = release.Changes
+	}
+	r.finish(r.wanted, state)
+}
+
+func (request Request) retire(subject string, retirement Retirement) cloud.Change {
+	return cloud.Change{
+		Action:  cloud.Delete,
+		Subject: subject,
+		Apply:   func(ctx context.Context) error { return request.Retire(ctx, retirement) },
+	}
+}
+
+// planEnd takes step 6, for a load balancer that has a record and no partner.
+func (r *replacer) planEnd() {
+	if r.Err != nil && !cloud.IsRefusal(r.Err) {
+		return
+	}
+	sweep := r.request.retire("what is left of the other load balancer", Retirement{Keep: r.Existing.Generation})
+	r.Removal = append([]cloud.Change{sweep}, r.planner.PlanRecord(r.Spec, *r.Existing, nil)...)
+	r.Replacement = &Replacement{Step: Removing, NextStep: nextStep}
+}
+
+// finish makes one Decision of the two sides. serving is the one whose address the Service is to have.
+func (r *replacer) finish(serving *side, state *Replacement) {
+	other := r.wanted
+	if serving == r.wanted {
+		other = r.outgoing
+	}
+	if serving.targets != r.targets {
+		r.targets.swap()
+		r.targets.pair().otherID = other.Existing.ID
+		other.targets = serving.targets
+		serving.targets = r.targets
+	}
+
+	r.Existing = serving.Existing
+	r.Spec = serving.Spec
+	r.Spec.Leaving = r.targets.Leaving()
+	r.Replacement = state
+	if outcome, _ := other.Outcome(); state != nil && state.Step == Overlapping && outcome.Pending > 0 {
+		// The outgoing one is following an edit of the ports.
+		state.NextStep = min(state.NextStep, outcome.Pending)
+	}
+	r.Err = cmp.Or(r.Err, r.wantedErr(serving), r.outgoing.Err)
+	r.TargetsErr = cmp.Or(serving.TargetsErr, other.TargetsErr)
+	r.Warnings = slices.Concat(r.Warnings, serving.Warnings, warningsOfOther(other))
+	r.Owner = slices.Concat(r.outgoing.Owner, r.wanted.Owner)
+	r.Settings = slices.Concat(r.outgoing.Settings, r.records, r.wanted.Settings)
+	r.Targets = slices.Concat(r.outgoing.Targets, r.wanted.Targets)
+	r.steps = &replacementSteps{outgoing: r.outgoing.Decision, records: r.records, wanted: r.wanted.Decision}
+
+	r.plan = nil
+	if serving.plan != nil {
+		plan := *serving.plan
+		plan.Outcome = func() cloud.Outcome { return r.outcomeOf(serving) }
+		r.plan = &plan
+	}
+}
+
+// wantedErr says to which load balancer an error belongs, if that is not the one in the status.
+func (r *replacer) wantedErr(serving *side) error {
+	if r.wanted.Err == nil || serving == r.wanted {
+		return r.wanted.Err
+	}
+	return fmt.Errorf("load balancer %q is not replaced yet: %w", serving.Existing.Label(), r.wanted.Err)
+}
+
+// warningsOfOther returns the Warnings about the load balancer that is not in the status. None of them may make the
+// Service not ready.
+func warningsOfOther(other *side) []cloud.Warning {
+	warnings := other.SettingWarnings()
+	for i, warning := range warnings {
+		if warning.Reason == cloud.NoTargets {
+			warnings[i] = cloud.Warnf(cloud.NeedsReplacement, "on the other load balancer: %s", warning.Message)
+		}
+	}
+	return warnings
+}
+
+func (r *replacer) outcomeOf(serving *side) cloud.Outcome {
+	outcome, _ := serving.Outcome()
+	state := r.Replacement
+	if state != nil && state.Step == Preparing {
+		outcome.Pending = state.NextStep
+		outcome.Waiting = "the load balancer is being replaced"
+	}
+	if serving == r.outgoing || !r.outgoing.needsStatus() || len(outcome.Ingress) == 0 {
+		return outcome
+	}
+	if r.isPublished(r.outgoing) || !sinceOf(*r.outgoing.Existing).IsZero() {
+		old, _ := r.outgoing.Outcome()
+		ips := slices.DeleteFunc(old.Ingress, func(entry cloud.Ingress) bool { return !entry.IP.IsValid() })
+		outcome.Ingress = slices.Concat(outcome.Ingress, ips)
+	}
+	return outcome
+}
