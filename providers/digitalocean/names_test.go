@@ -19,9 +19,10 @@ const (
 func TestStoredFormats(t *testing.T) {
 	t.Parallel()
 	for text, name := range map[string]initialName{
-		"mooring.blue.22222222-2222-4222-8222-222222222222.0b1e0000-0000-4000-8000-00000000000b": {blue, someService},
-		"mooring.prod-eu.22222222-2222-4222-8222-222222222222":                                   {cloud.Cluster{ID: "prod-eu"}, someService},
-		"mooring.blue.firewall.0b1e0000-0000-4000-8000-00000000000b":                             {cluster: blue},
+		"mooring.blue.22222222-2222-4222-8222-222222222222.0b1e0000-0000-4000-8000-00000000000b":    {blue, someService, 0},
+		"mooring.prod-eu.22222222-2222-4222-8222-222222222222":                                      {cloud.Cluster{ID: "prod-eu"}, someService, 0},
+		"mooring.blue.22222222-2222-4222-8222-222222222222.0b1e0000-0000-4000-8000-00000000000b.12": {blue, someService, 12},
+		"mooring.blue.firewall.0b1e0000-0000-4000-8000-00000000000b":                                {cluster: blue},
 	} {
 		parsed, _ := parseInitialName(text)
 		assert.Equal(t, name, parsed)
@@ -30,14 +31,16 @@ func TestStoredFormats(t *testing.T) {
 	bare := cloud.Cluster{ID: "blue"}
 	for text, m := range map[string]ownerTag{
 		"k8s:blue:lb:11111111-1111-4111-8111-111111111111:made:0b1e0000-0000-4000-8000-00000000000b:22222222-2222-4222-8222-222222222222:shop:web": {
-			loadBalancerClaim, someBalancer, made, blue,
+			loadBalancerClaim, someBalancer, made, "", blue,
 			cloud.Service{Namespace: "shop", Name: "web", UID: someService}},
 		"k8s:blue:fw:11111111-1111-4111-8111-111111111111:taken:0b1e0000-0000-4000-8000-00000000000b:::": {
-			firewallClaim, someBalancer, taken, blue, cloud.Service{}},
+			firewallClaim, someBalancer, taken, "", blue, cloud.Service{}},
 		"k8s:blue:released:11111111-1111-4111-8111-111111111111:adopted::22222222-2222-4222-8222-222222222222:shop:": {
-			releasedTag, someBalancer, adopted, bare, cloud.Service{Namespace: "shop", UID: someService}},
+			releasedTag, someBalancer, adopted, "", bare, cloud.Service{Namespace: "shop", UID: someService}},
 		"k8s:blue:disowned:11111111-1111-4111-8111-111111111111:taken:::shop:": {
-			disownedTag, someBalancer, taken, bare, cloud.Service{Namespace: "shop"}},
+			disownedTag, someBalancer, taken, "", bare, cloud.Service{Namespace: "shop"}},
+		"k8s:blue:replacing:11111111-1111-4111-8111-111111111111:3600s-from-1800000000::22222222-2222-4222-8222-222222222222::": {
+			recordTag, someBalancer, "", "3600s-from-1800000000", bare, cloud.Service{UID: someService}},
 	} {
 		parsed, _ := parseOwnerTag(text)
 		assert.Equal(t, m, parsed)
@@ -55,13 +58,13 @@ func FuzzOwnerTagsRoundTrip(f *testing.F) {
 		if NewDriver().CheckClusterID(cluster.ID) != nil {
 			return
 		}
-		born := initialName{cluster, someService}
+		born := initialName{cluster, someService, 99999}
 		parsedName, _ := parseInitialName(born.String())
 		require.Equal(t, born, parsedName)
 		require.LessOrEqual(t, len(born.String()), maxNameLength)
 		require.Regexp(t, customNamePattern, born.String())
 
-		m := ownerTag{releasedTag, someBalancer, adopted, cluster,
+		m := ownerTag{releasedTag, someBalancer, adopted, "", cluster,
 			cloud.Service{Namespace: namespace, Name: name, UID: someService}}
 		if claim {
 			m.kind = loadBalancerClaim
