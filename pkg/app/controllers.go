@@ -91,7 +91,7 @@ func (a *App) addMissedPods() error {
 	if !a.options.SafeRollouts {
 		return nil
 	}
-	controller, err := missedpods.NewController(a.Core)
+	controller, err := missedpods.NewController(a.Core, a.services.Informer())
 	a.add(controller.Run)
 	return err
 }

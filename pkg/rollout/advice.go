@@ -36,14 +36,7 @@ func Advise(
 	if unsafe := needs.Describe(running); unsafe != "" {
 		advice = append(advice, unsafe+". "+fixFor(ctx, client, service.Namespace))
 	}
-	hasOwnHook := func(pod corev1.Pod) bool { return slices.ContainsFunc(pod.Spec.Containers, hasOpaqueHook) }
-	if slices.ContainsFunc(running, hasOwnHook) {
-		advice = append(advice, fmt.Sprintf(
-			"Some pods have a preStop hook of their own, which Mooring keeps. "+
-				"It must keep the container serving for %d s, or requests are lost.",
-			needs.seconds()))
-	}
-	return advice, nil
+	return append(advice, needs.OwnRisks(running)...), nil
 }
 
 // fixFor says what to do about pods that lack something.
@@ -59,8 +52,32 @@ func fixFor(ctx context.Context, client kubernetes.Interface, name string) strin
 
 // Missed is the fix for a pod that lacks something although its namespace has the label.
 const Missed = "Restart the pods: Mooring adds this only when a pod is created while the Service exists. " +
-	"If new pods lack it too, lengthen their own preStop sleep, " +
-	"or check that the API server can reach Mooring's webhook."
+	"If new pods lack it too, check that the API server can reach Mooring's webhook. " +
+	"Pods that are created before the Service selects them need the annotation " + servicesKey + "."
+
+// maxFindings is how many different faults of a Service's pods are named.
+const maxFindings = 5
+
+// OwnRisks describes what loses requests and is for the owner to change, since the webhook does not.
+func (n Needs) OwnRisks(pods []corev1.Pod) []string {
+	var risks []string
+	for i := range pods {
+		risks = append(risks, n.HookProblems(&pods[i])...)
+	}
+	risks = lo.Slice(lo.Uniq(risks), 0, maxFindings)
+	if n.zonal && slices.ContainsFunc(pods, canMove) {
+		risks = append(risks, "Cross-zone balancing is not known to be on. Without it, when a zone loses its last pod, "+
+			"clients that still come to it reach Nodes without a pod, however long the old pod waits. "+
+			"Turn cross-zone balancing on, or keep a pod in each zone at all times.")
+	}
+	return risks
+}
+
+// canMove reports whether the pod's successor may run on another Node.
+func canMove(pod corev1.Pod) bool {
+	owner := metav1.GetControllerOf(&pod)
+	return owner == nil || owner.Kind != "DaemonSet"
+}
 
 // Describe names the pods that lack something, and what they lack. It returns "" if none does.
 func (n Needs) Describe(pods []corev1.Pod) string {
@@ -76,7 +93,7 @@ func (n Needs) Describe(pods []corev1.Pod) string {
 		return ""
 	}
 	return fmt.Sprintf("Requests can be lost when these pods are replaced: %s. They lack %s",
-		cloud.Summarize(names), strings.Join(lo.Slice(lo.Uniq(lacks), 0, 5), ", and "))
+		cloud.Summarize(names), strings.Join(lo.Slice(lo.Uniq(lacks), 0, maxFindings), ", and "))
 }
 
 // Pods lists the Service's pods, by name, without those that are stopping or have ended.

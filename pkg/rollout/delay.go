@@ -16,10 +16,11 @@ const (
 
 // shutdownDelay is how long the pool may still send requests to a pod that is told to stop.
 func shutdownDelay(spec cloud.Spec, pool cloud.PoolInfo) time.Duration {
+	// If a target was its zone's last, clients still come to that zone until DNS has moved them.
+	removed := pool.Scaled(controllerLag) + max(pool.DeregistrationDelay, pool.UnhealthyDelay+pool.DNSDelay)
 	switch {
 	case spec.PodTargets:
-		// If it was its zone's last target, clients still come to that zone until DNS has moved them.
-		return pool.Scaled(controllerLag) + max(pool.DeregistrationDelay, pool.UnhealthyDelay+pool.DNSDelay)
+		return removed
 	case spec.HealthCheckNodePort == 0:
 		// Any Node forwards to any pod. But a Node that is drained is also deregistered, and
 		// its last pod keeps it from being deleted until the load balancer has stopped using it.
@@ -28,11 +29,11 @@ func shutdownDelay(spec cloud.Spec, pool cloud.PoolInfo) time.Duration {
 		// The old Node must fail its checks, and the new one, which is registered, must pass them.
 		// Only then can a zone that is left with no pod leave DNS.
 		moved := max(pool.TimeToUnhealthy(), pool.TimeToHealthy()-pool.RegistrationDelay)
-		return pool.Scaled(proxyLag) + moved + pool.DNSDelay
+		// A Node that is deregistered as it is drained is no longer checked at all.
+		return max(pool.Scaled(proxyLag)+moved+pool.DNSDelay, removed)
 	default:
 		// A check on the node port passes while a pod is stopping, so Mooring deregisters the
 		// Node. It does that only once another Node is healthy.
-		unused := max(pool.DeregistrationDelay, pool.UnhealthyDelay+pool.DNSDelay)
-		return pool.Scaled(controllerLag) + pool.TimeToHealthy() + unused
+		return pool.TimeToHealthy() + removed
 	}
 }

@@ -29,8 +29,9 @@ func TestTheDelayCoversHowTheLoadBalancerStopsSending(t *testing.T) {
 		"Cluster":                              {cloud.Spec{}, pool(0, 2, 40*s, 60*s), 40 * s},
 		"pods":                                 {pods, pool(0, 2, 0, 0), 55 * s},
 		"pods: DNS outlasts the target":        {pods, pool(0, 2, 40*s, 60*s), 125 * s},
-		"Local: the old Node is dropped last":  {local, pool(31000, 2, 0, 0), 27 * s},
-		"Local: the new Node is admitted last": {local, pool(31000, 5, 0, 0), 35 * s},
+		"Local: the old Node is deregistered":  {local, pool(31000, 2, 0, 0), 55 * s},
+		"Local: the old Node is dropped last":  {local, pool(31000, 2, 29*s, 0), 56 * s},
+		"Local: the new Node is admitted last": {local, pool(31000, 10, 0, 0), 60 * s},
 		"Local: a zone loses its last pod":     {local, pool(31000, 2, 40*s, 60*s), 127 * s},
 		"Local, checked on the node port":      {local, pool(0, 2, 0, 0), 155 * s},
 	} {

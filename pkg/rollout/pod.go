@@ -1,78 +1,92 @@
 package rollout
 
 import (
-	"fmt"
+	"math"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"mooring.dev/mooring/pkg/pods"
 )
 
-// Prepare gives a new pod what it needs, in place. A container's own preStop hook is kept.
-// Calling it again changes nothing, apart from containers that were added in between.
+const (
+	// OwnGraceKey is the pod annotation that keeps the grace period which the pod had before
+	// Mooring lengthened it. With it, a second call does not add the delay again.
+	OwnGraceKey = "mooring.dev/own-grace-period"
+	// kubeletMinimumGrace is the seconds that a container gets after a hook has used up its grace period.
+	kubeletMinimumGrace = 2
+)
+
+// Prepare gives a new pod what it needs, in place. Calling it again changes nothing, apart
+// from containers that were added or rewritten in between.
 func (n Needs) Prepare(pod *corev1.Pod) {
 	if n.Gate && !hasGate(pod) {
 		pod.Spec.ReadinessGates = append(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: pods.Gate})
 	}
-	delay := n.overridden(pod.Annotations).seconds()
+	n = n.overridden(pod.Annotations)
+	delay := n.seconds()
 	if delay == 0 {
 		return
 	}
-	sleepsAlready := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		return sleepOf(c) >= delay
-	})
-	added := addSleeps(pod, delay)
-
-	// The hook's time counts against the grace period. The app keeps all that it had, but the
-	// delay is not added a second time.
-	grace := gracePeriod(pod)
-	firstSleep := added && !sleepsAlready
-	if firstSleep || grace <= delay {
-		pod.Spec.TerminationGracePeriodSeconds = new(max(grace, 1) + delay)
-	}
-}
-
-// addSleeps gives a preStop sleep to each container that has no hook, since the one with the
-// port may depend on the others. Sidecars among the init containers are stopped only after these.
-func addSleeps(pod *corev1.Pod, seconds int64) (added bool) {
-	for i := range pod.Spec.Containers {
-		container := &pod.Spec.Containers[i]
-		if preStop(*container) != nil {
-			continue
+	// A bad value is reported by HookProblems.
+	choice, _ := choiceOf(pod)
+	lengthened := false
+	for _, s := range n.readHooks(pod) {
+		if s.waits < n.ShutdownDelay && s.mayChange(choice) && !awaitsIstio(s.container) {
+			s.lengthen(choice, delay)
+			lengthened = true
 		}
-		lifecycle := ptr.Deref(container.Lifecycle, corev1.Lifecycle{})
-		lifecycle.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
-		container.Lifecycle = &lifecycle
-		added = true
 	}
-	return added
+
+	own, recorded := ownGracePeriod(pod)
+	if !lengthened && !recorded && gracePeriod(pod) > delay {
+		return
+	}
+	// A hook's time counts against the grace period. Each container keeps all that it had.
+	pod.Spec.TerminationGracePeriodSeconds = new(max(gracePeriod(pod), own+delay))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, OwnGraceKey, strconv.FormatInt(own, 10))
+	limitRestarts(pod, own)
 }
 
-// Lacks lists what the pod would need and does not have. It trusts a preStop hook that runs
-// a command or sends a request, since it cannot tell how long that takes.
-func (n Needs) Lacks(pod *corev1.Pod) []string {
-	var lacks []string
-	if n.Gate && !hasGate(pod) {
-		lacks = append(lacks, "the readiness gate "+string(pods.Gate))
+// lengthen makes the container serve for that many seconds before anything stops it.
+func (s stopping) lengthen(choice hookChoice, seconds int64) {
+	old := preStop(s.container)
+	var hook corev1.LifecycleHandler
+	switch {
+	case !s.onlySleeps && choice == delayHook:
+		hook.Exec = &corev1.ExecAction{Command: delayed(old.Exec.Command, seconds)}
+	case s.container.Name == istioProxy && old != nil && old.Exec != nil:
+		// The injector may merge its template in again, and a hook can have only one action.
+		hook.Exec = &corev1.ExecAction{Command: []string{"sleep", strconv.FormatInt(seconds, 10)}}
+	default:
+		// The kubelet does the sleeping, so the image needs no program for it.
+		hook.Sleep = &corev1.SleepAction{Seconds: seconds}
 	}
-	n = n.overridden(pod.Annotations)
-	if n.Problem != nil {
-		lacks = append(lacks, fmt.Sprintf("a valid shutdown delay (%v)", n.Problem))
+	lifecycle := ptr.Deref(s.container.Lifecycle, corev1.Lifecycle{})
+	lifecycle.PreStop = &hook
+	s.container.Lifecycle = &lifecycle
+}
+
+// limitRestarts keeps a failed probe from waiting for the longer grace period: the kubelet runs
+// the preStop hook before such a restart too.
+func limitRestarts(pod *corev1.Pod, own int64) {
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+		for i := range containers {
+			limit := own
+			if preStop(&containers[i]) != nil {
+				// The hook may use up the limit, and the kubelet then adds its minimum.
+				limit = max(own-kubeletMinimumGrace, 1)
+			}
+			for _, probe := range []*corev1.Probe{containers[i].LivenessProbe, containers[i].StartupProbe} {
+				if probe != nil && probe.TerminationGracePeriodSeconds == nil {
+					probe.TerminationGracePeriodSeconds = new(limit)
+				}
+			}
+		}
 	}
-	delay := n.seconds()
-	if delay == 0 {
-		return lacks
-	}
-	waits := func(c corev1.Container) bool { return hasOpaqueHook(c) || sleepOf(c) >= delay }
-	if !slices.ContainsFunc(pod.Spec.Containers, waits) {
-		lacks = append(lacks, fmt.Sprintf("a preStop sleep of %d s", delay))
-	}
-	if gracePeriod(pod) <= delay {
-		lacks = append(lacks, fmt.Sprintf("a terminationGracePeriodSeconds above %d", delay))
-	}
-	return lacks
 }
 
 func hasGate(pod *corev1.Pod) bool {
@@ -83,19 +97,12 @@ func gracePeriod(pod *corev1.Pod) int64 {
 	return ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 }
 
-func preStop(container corev1.Container) *corev1.LifecycleHandler {
-	return ptr.Deref(container.Lifecycle, corev1.Lifecycle{}).PreStop
-}
-
-// hasOpaqueHook reports whether the preStop hook runs a command or sends a request.
-func hasOpaqueHook(container corev1.Container) bool {
-	hook := preStop(container)
-	return hook != nil && hook.Sleep == nil
-}
-
-func sleepOf(container corev1.Container) int64 {
-	if hook := preStop(container); hook != nil && hook.Sleep != nil {
-		return hook.Sleep.Seconds
+// ownGracePeriod is the pod's grace period without Mooring's delay. It is at least 1 s, as a probe's must be.
+func ownGracePeriod(pod *corev1.Pod) (seconds int64, recorded bool) {
+	seconds, err := strconv.ParseInt(pod.Annotations[OwnGraceKey], 10, 32)
+	recorded = err == nil
+	if !recorded {
+		seconds = gracePeriod(pod)
 	}
-	return 0
+	return min(max(seconds, 1), math.MaxInt32), recorded
 }

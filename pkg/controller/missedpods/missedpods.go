@@ -1,10 +1,12 @@
-// Package missedpods warns of pods that the safe-rollouts webhook did not prepare.
+// Package missedpods warns of pods that the safe-rollouts webhook did not prepare, of
+// hooks that it may not change, and of namespaces that need it and lack its label.
 package missedpods
 
 import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,28 +38,42 @@ type Controller struct {
 	core       *core.Core
 	namespaces cache.SharedIndexInformer
 	queue      *loop.Queue[string]
+	// unlabelled has the Services that may need to be told of the label.
+	unlabelled *loop.Queue[cache.ObjectName]
+	advised    advisedServices
 }
 
 // NewController makes a Controller.
-func NewController(c *core.Core) (*Controller, error) {
-	controller := &Controller{core: c}
+func NewController(c *core.Core, services cache.SharedInformer) (*Controller, error) {
+	controller := &Controller{core: c, advised: advisedServices{}}
+	controller.unlabelled = loop.New("unlabelled-services", controller.adviseLabel)
 	controller.queue = loop.New("missed-pods", controller.sync)
 	onlyLabelled := func(options *metav1.ListOptions) { options.LabelSelector = rollout.NamespaceLabel + "=true" }
 	controller.namespaces = coreinformers.NewFilteredNamespaceInformer(c.Client, 0, nil, onlyLabelled)
-	return controller, loop.Watch(controller.namespaces, controller.namespaceChanged)
+	return controller, errors.Join(
+		loop.Watch(controller.namespaces, controller.namespaceChanged), loop.Watch(services, controller.serviceChanged))
 }
 
 // namespaceChanged starts the checks of a namespace that has got the label. Each check queues the next.
 func (c *Controller) namespaceChanged(before, after *corev1.Namespace) {
-	if before == nil {
+	switch {
+	case before == nil:
 		c.queue.Add(after.Name)
+	case after == nil:
+		c.labelRemoved(before.Name)
 	}
 }
 
 // Run works until the context ends.
 func (c *Controller) Run(ctx context.Context) {
 	go c.namespaces.RunWithContext(ctx)
-	c.queue.Run(ctx, 1)
+	if !cache.WaitForCacheSync(ctx.Done(), c.namespaces.HasSynced) {
+		return
+	}
+	var workers sync.WaitGroup
+	workers.Go(func() { c.queue.Run(ctx, 1) })
+	workers.Go(func() { c.unlabelled.Run(ctx, 1) })
+	workers.Wait()
 }
 
 func (c *Controller) sync(ctx context.Context, namespace string) error {
@@ -94,6 +110,9 @@ func (c *Controller) check(ctx context.Context, service *corev1.Service) error {
 	if unsafe := needs.Describe(pods); unsafe != "" {
 		warnings = append(warnings, cloud.Warnf(unsafeRollout, "%s. %s", unsafe, rollout.Missed))
 	}
+	for _, risk := range needs.OwnRisks(pods) {
+		warnings = append(warnings, cloud.Warnf(unsafeRollout, "%s", risk))
+	}
 	c.core.Events.Warn(service, topic, warnings...)
 	c.warnPods(service, needs, pods)
 	return nil
@@ -104,13 +123,15 @@ func (c *Controller) warnPods(service *corev1.Service, needs rollout.Needs, pods
 	serviceTopic := topic + report.Topic("/"+service.Name)
 	warned := 0
 	for i := range pods {
-		lacks := needs.Lacks(&pods[i])
-		if len(lacks) == 0 {
+		problems := needs.HookProblems(&pods[i])
+		if lacks := needs.Lacks(&pods[i]); len(lacks) > 0 {
+			problems = append(problems, "It lacks "+strings.Join(lacks, ", and ")+". "+rollout.Missed)
+		}
+		if len(problems) == 0 {
 			continue
 		}
 		c.core.Events.Warn(&pods[i], serviceTopic, cloud.Warnf(unsafeRollout,
-			"Service %s can lose requests when this pod is replaced. It lacks %s. %s",
-			service.Name, strings.Join(lacks, ", and "), rollout.Missed))
+			"Service %s can lose requests when this pod is replaced. %s", service.Name, strings.Join(problems, " ")))
 		warned++
 		if warned == maxPodWarnings {
 			return

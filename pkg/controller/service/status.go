@@ -14,6 +14,7 @@ import (
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/metrics"
 	"mooring.dev/mooring/pkg/report"
+	"mooring.dev/mooring/pkg/rollout"
 )
 
 const topic report.Topic = "load-balancer"
@@ -36,7 +37,7 @@ func (c *Controller) runStatus(ctx context.Context, s *state) result {
 	}
 	c.warn(s.service, status)
 
-	r.service, r.Err = c.publish(ctx, s.service, status)
+	r.service, r.Err = c.publish(ctx, s.service, status, s.memory.PoolInfos())
 	if r.Err != nil {
 		c.reportFailure(ctx, s.service, reasonSyncFailed, r.Err)
 		return r
@@ -68,7 +69,7 @@ func (c *Controller) warn(service *corev1.Service, status loadbalancer.Status) {
 // publish writes the provider's annotations and then the status. It returns the Service with
 // those writes and no others, so that a later edit is still seen as one.
 func (c *Controller) publish(
-	ctx context.Context, service *corev1.Service, status loadbalancer.Status,
+	ctx context.Context, service *corev1.Service, status loadbalancer.Status, pools []cloud.PoolInfo,
 ) (*corev1.Service, error) {
 	service, annotateErr := c.annotate(ctx, service, status.AnnotationChanges(service))
 	if apierrors.IsConflict(annotateErr) || errors.Is(annotateErr, errGone) {
@@ -83,6 +84,7 @@ func (c *Controller) publish(
 		wanted.Status.Conditions = service.Status.Conditions
 		wanted = status.AppliedTo(service, c.options.Firewall.Obstacles(wanted)...)
 	}
+	rollout.RecordLive(c.reconciler.Planner, wanted, pools)
 	if err := c.writeStatus(ctx, service, wanted); err != nil {
 		return service, errors.Join(annotateErr, err)
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"reflect"
+	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -96,17 +98,7 @@ func (w *Webhook) prepare(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, er
 	if err != nil {
 		return nil, err
 	}
-	var needs rollout.Needs
-	behindLoadBalancer := false
-	for _, service := range services {
-		if !rollout.Selects(service, pod) {
-			continue
-		}
-		if own, served := rollout.Of(w.planner, service); served {
-			needs = needs.With(own)
-			behindLoadBalancer = true
-		}
-	}
+	needs, behindLoadBalancer := rollout.OfPod(w.planner, services, pod)
 	if !behindLoadBalancer {
 		return pod, nil
 	}
@@ -123,24 +115,50 @@ func gateSteps(before, after *corev1.Pod) []operation {
 	return []operation{add("/spec/readinessGates", after.Spec.ReadinessGates)}
 }
 
-// delaySteps adds the preStop hooks and the grace period that Prepare did.
+// delaySteps adds the preStop hooks and the grace periods that Prepare did.
 func delaySteps(before, after *corev1.Pod) []operation {
 	var steps []operation
-	for i, old := range before.Spec.Containers {
-		lifecycle := after.Spec.Containers[i].Lifecycle
-		if lifecycle == nil || lifecycle.PreStop == nil {
-			continue
-		}
-		path := fmt.Sprintf("/spec/containers/%d/lifecycle", i)
-		if old.Lifecycle == nil {
-			steps = append(steps, add(path, lifecycle))
-		} else if old.Lifecycle.PreStop == nil {
-			steps = append(steps, add(path+"/preStop", lifecycle.PreStop))
-		}
+	for i := range before.Spec.Containers {
+		path := fmt.Sprintf("/spec/containers/%d", i)
+		steps = append(steps, containerSteps(path, &before.Spec.Containers[i], &after.Spec.Containers[i])...)
+	}
+	for i := range before.Spec.InitContainers {
+		path := fmt.Sprintf("/spec/initContainers/%d", i)
+		steps = append(steps, containerSteps(path, &before.Spec.InitContainers[i], &after.Spec.InitContainers[i])...)
 	}
 	grace := after.Spec.TerminationGracePeriodSeconds
 	if !ptr.Equal(grace, before.Spec.TerminationGracePeriodSeconds) {
 		steps = append(steps, add("/spec/terminationGracePeriodSeconds", grace))
 	}
+
+	switch own := after.Annotations[rollout.OwnGraceKey]; {
+	case own == before.Annotations[rollout.OwnGraceKey]:
+	case len(before.Annotations) == 0:
+		steps = append(steps, add("/metadata/annotations", after.Annotations))
+	default:
+		// In a JSON pointer, ~1 stands for a slash.
+		steps = append(steps, add("/metadata/annotations/"+strings.ReplaceAll(rollout.OwnGraceKey, "/", "~1"), own))
+	}
 	return steps
+}
+
+func containerSteps(path string, before, after *corev1.Container) []operation {
+	var steps []operation
+	switch {
+	case reflect.DeepEqual(before.Lifecycle, after.Lifecycle):
+	case before.Lifecycle == nil:
+		steps = append(steps, add(path+"/lifecycle", after.Lifecycle))
+	default:
+		// Adding a member that exists replaces it.
+		steps = append(steps, add(path+"/lifecycle/preStop", after.Lifecycle.PreStop))
+	}
+	steps = append(steps, probeSteps(path+"/livenessProbe", before.LivenessProbe, after.LivenessProbe)...)
+	return append(steps, probeSteps(path+"/startupProbe", before.StartupProbe, after.StartupProbe)...)
+}
+
+func probeSteps(path string, before, after *corev1.Probe) []operation {
+	if before == nil || ptr.Equal(before.TerminationGracePeriodSeconds, after.TerminationGracePeriodSeconds) {
+		return nil
+	}
+	return []operation{add(path+"/terminationGracePeriodSeconds", after.TerminationGracePeriodSeconds)}
 }

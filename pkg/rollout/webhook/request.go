@@ -115,26 +115,6 @@ type reviewFields struct {
 	} `json:"request"`
 }
 
-type podFields struct {
-	Metadata struct {
-		Labels      map[string]string `json:"labels"`
-		Annotations map[string]string `json:"annotations"`
-	} `json:"metadata"`
-	Spec struct {
-		Containers                    []containerFields         `json:"containers"`
-		ReadinessGates                []corev1.PodReadinessGate `json:"readinessGates"`
-		TerminationGracePeriodSeconds *int64                    `json:"terminationGracePeriodSeconds"`
-	} `json:"spec"`
-}
-
-type containerFields struct {
-	Name      string            `json:"name"`
-	Lifecycle *corev1.Lifecycle `json:"lifecycle"`
-	Env       []struct {
-		Name string `json:"name"`
-	} `json:"env"`
-}
-
 func decodeReview(body []byte) (review, error) {
 	if hasTooManyTokens(body) {
 		return review{}, fmt.Errorf("%w: the limit is %d JSON tokens", errTooLarge, maxTokens)
@@ -147,7 +127,7 @@ func decodeReview(body []byte) (review, error) {
 	if request == nil || request.Object == nil || len(request.Namespace) > validation.DNS1123LabelMaxLength {
 		return review{}, errNotReview
 	}
-	if len(request.Object.Spec.Containers) > maxContainers {
+	if len(request.Object.Spec.Containers)+len(request.Object.Spec.InitContainers) > maxContainers {
 		return review{}, fmt.Errorf("%w: the limit is %d containers", errTooLarge, maxContainers)
 	}
 	return review{TypeMeta: fields.TypeMeta, uid: request.UID, pod: request.Object.pod(request.Namespace)}, nil
@@ -166,26 +146,4 @@ func hasTooManyTokens(body []byte) bool {
 		}
 	}
 	return true
-}
-
-func (f *podFields) pod(namespace string) *corev1.Pod {
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   namespace,
-			Labels:      f.Metadata.Labels,
-			Annotations: f.Metadata.Annotations,
-		},
-		Spec: corev1.PodSpec{
-			ReadinessGates:                f.Spec.ReadinessGates,
-			TerminationGracePeriodSeconds: f.Spec.TerminationGracePeriodSeconds,
-		},
-	}
-	for _, fields := range f.Spec.Containers {
-		container := corev1.Container{Name: fields.Name, Lifecycle: fields.Lifecycle}
-		for _, variable := range fields.Env {
-			container.Env = append(container.Env, corev1.EnvVar{Name: variable.Name})
-		}
-		pod.Spec.Containers = append(pod.Spec.Containers, container)
-	}
-	return pod
 }

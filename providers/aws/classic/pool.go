@@ -23,7 +23,7 @@ type pool struct {
 	writer *plan.Writer
 	name   string
 	check  model.HealthCheck
-	delays cloud.Delays
+	timing cloud.PoolInfo
 	owned  func(context.Context) (bool, error)
 	// described are the instances in the read that found the load balancer. Only the first List uses them.
 	described atomic.Pointer[[]elbtypes.Instance]
@@ -39,11 +39,12 @@ func livePool(b *plan.Builder) *pool {
 }
 
 func newPool(b *plan.Builder, check model.HealthCheck) *pool {
-	return &pool{writer: b.Writer, name: b.Current.Name, check: check, delays: b.Writer.Delays, owned: b.Owned()}
+	timing := b.Want.Timing(b.Writer.Delays)
+	return &pool{writer: b.Writer, name: b.Current.Name, check: check, timing: timing, owned: b.Owned()}
 }
 
 func (p *pool) Info() cloud.PoolInfo {
-	info := model.Timing(model.Classic, p.delays)
+	info := p.timing
 	info.ID = cloud.PoolID(p.name)
 	info.Name = "load balancer " + p.name
 	info.Holds = cloud.InstanceTargets

@@ -35,10 +35,10 @@ func expectedPool(spec cloud.Spec, config Config) cloud.PoolInfo {
 		existing = &Existing{Kind: kind, TakenOver: true}
 	}
 	lb, _ := Build(spec, config, existing, nil)
+	pool := lb.Timing(config.Delays)
 	// A Service that is being created may have no node ports yet. All ports have the same times.
 	lb.Listeners = append(lb.Listeners, Listener{Transport: TCP})
 
-	pool := Timing(lb.Kind, config.Delays)
 	pool.Holds = cloud.InstanceTargets
 	pool.ReportsHealth = true
 	if lb.Pods {

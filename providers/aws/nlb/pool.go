@@ -42,7 +42,7 @@ const noServicePort = -1
 func timing(b *plan.Builder) cloud.PoolInfo { return model.Timing(model.NLB, b.Writer.Delays) }
 
 func infoOf(b *plan.Builder, group *model.TargetGroup) cloud.PoolInfo {
-	info := timing(b)
+	info := b.Want.Timing(b.Writer.Delays)
 	info.ID = cloud.PoolID(group.ARN)
 	info.Name = "target group " + group.Name
 	info.Holds = cloud.InstanceTargets
