@@ -32,6 +32,8 @@ const (
 	SettingsApplied ConditionType = "LoadBalancerSettingsApplied"
 	// Replacing is there while a load balancer is being replaced. Its reason is the step.
 	Replacing ConditionType = "LoadBalancerReplacing"
+	// ShutdownDelay is there while the live load balancer needs another delay of its pods than a new one would.
+	ShutdownDelay ConditionType = "LoadBalancerShutdownDelay"
 	// Published says whether a headless Service has its Nodes' addresses.
 	Published ConditionType = "NodeNetworkPublished"
 )

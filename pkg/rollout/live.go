@@ -15,9 +15,6 @@ import (
 // load balancer needs something else than a new one would, the leader says so in a condition of
 // the Service. That also outlasts a restart.
 
-// LiveDelay is that condition.
-const LiveDelay report.ConditionType = "LoadBalancerShutdownDelay"
-
 // The condition's reasons, and its message.
 const (
 	differsFromNew cloud.Reason = "DiffersFromNew"
@@ -44,11 +41,11 @@ func (t timing) with(other timing) timing {
 	return timing{delay: max(t.delay, other.delay), zonal: t.zonal || other.zonal}
 }
 
-// RecordLive sets or removes the Service's condition LiveDelay, in place. With no
+// RecordLive sets or removes the Service's condition report.ShutdownDelay, in place. With no
 // pools, nothing is known, and the condition stays as it is.
 func RecordLive(planner *loadbalancer.Planner, service *corev1.Service, pools []cloud.PoolInfo) {
 	if len(service.Spec.Selector) == 0 || planner.ManagedBy(service) != cloud.Managed {
-		report.RemoveConditions(service, LiveDelay)
+		report.RemoveConditions(service, report.ShutdownDelay)
 		return
 	}
 	if len(pools) == 0 {
@@ -58,15 +55,15 @@ func RecordLive(planner *loadbalancer.Planner, service *corev1.Service, pools []
 	expected := timingOf(request.Spec, request.Pool)
 	live := liveTiming(request.Spec, pools, expected)
 	if live == expected {
-		report.RemoveConditions(service, LiveDelay)
+		report.RemoveConditions(service, report.ShutdownDelay)
 		return
 	}
 	reason := differsFromNew
 	if live.zonal {
 		reason = crossZoneOff
 	}
-	report.SetCondition(service, LiveDelay, reason)
-	report.Condition(service, LiveDelay).Message =
+	report.SetCondition(service, report.ShutdownDelay, reason)
+	report.Condition(service, report.ShutdownDelay).Message =
 		fmt.Sprintf(liveMessage, wholeSeconds(live.delay), wholeSeconds(expected.delay))
 }
 
@@ -88,7 +85,7 @@ func liveTiming(spec cloud.Spec, pools []cloud.PoolInfo, expected timing) timing
 
 // followLive returns what RecordLive wrote, or else what is expected of a new load balancer.
 func followLive(service *corev1.Service, expected timing) timing {
-	condition := report.Condition(service, LiveDelay)
+	condition := report.Condition(service, report.ShutdownDelay)
 	if condition == nil {
 		return expected
 	}

@@ -60,7 +60,7 @@ func (c *Controller) finishDeletion(
 		if !keepAddress {
 			wanted.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 		}
-		report.RemoveConditions(wanted, report.Replacing, report.Ready, report.SettingsApplied)
+		report.RemoveConditions(wanted, report.Replacing, report.Ready, report.SettingsApplied, report.ShutdownDelay)
 		err = c.writeStatus(ctx, service, wanted)
 	}
 	if err == nil {

@@ -56,6 +56,7 @@ func Build(spec cloud.Spec, config Config, existing *Existing, ownerTags tags.Se
 	if b.Kind == NLB {
 		b.readPortSettings()
 	}
+	b.defaultCrossZone()
 	b.readAffinity()
 
 	b.checkSpec()
