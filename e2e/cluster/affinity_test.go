@@ -13,11 +13,9 @@ import (
 )
 
 // testAffinity needs the load balancer's help: kube-proxy on each Node chooses a pod for the client on its own.
-// Affinity holds for one address of the load balancer, so the client keeps one, and that zone reaches all targets.
 func testAffinity(t *testing.T, f *fixture, kind cluster.Kind) {
-	anyNode := f.Expose(t, kind, "affinity", app, affinity(corev1.ServiceAffinityClientIP), crossZones(kind)).InOneZone()
-	ownNode := f.Expose(t, kind, "local-affinity", app,
-		affinity(corev1.ServiceAffinityClientIP), policy(local), crossZones(kind)).InOneZone()
+	anyNode := f.Expose(t, kind, "affinity", app, affinity(corev1.ServiceAffinityClientIP))
+	ownNode := f.Expose(t, kind, "local-affinity", app, affinity(corev1.ServiceAffinityClientIP), policy(local))
 
 	anyNode.AwaitServing(t, cluster.Addresses(f.nodes()...)...)
 	// The Nodes could all choose the same pod by chance, so look at the Node too.
@@ -30,8 +28,7 @@ func testAffinity(t *testing.T, f *fixture, kind cluster.Kind) {
 
 // testAffinityOfPods has no kube-proxy on the path.
 func testAffinityOfPods(t *testing.T, f *fixture, kind cluster.Kind) {
-	service := f.Expose(t, kind, "pod-affinity", app,
-		affinity(corev1.ServiceAffinityClientIP), targets("pods"), crossZones(kind)).InOneZone()
+	service := f.Expose(t, kind, "pod-affinity", app, affinity(corev1.ServiceAffinityClientIP), targets("pods"))
 	service.AwaitServing(t, f.PodAddresses(t, app)...)
 	f.switchAffinity(t, service)
 }

@@ -101,7 +101,7 @@ func findTools(t *testing.T) {
 func (c *Cluster) Await(t *testing.T, what string, check func() error) {
 	t.Helper()
 	var unmet error
-	err := wait.PollUntilContextTimeout(c.failed, 250*time.Millisecond, Patience, true,
+	err := wait.PollUntilContextTimeout(c.failed, 500*time.Millisecond, Patience, true,
 		func(context.Context) (bool, error) {
 			unmet = check()
 			return unmet == nil, nil

@@ -5,6 +5,7 @@ package cluster_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -38,6 +39,14 @@ var rolloutGroups = map[string]func(*testing.T, *cluster.Cluster){
 	"nodes":   testLeavingNodes,
 }
 
+// nlbRolloutGroups join them on AWS.
+var nlbRolloutGroups = map[string]func(*testing.T, *cluster.Cluster){
+	"restarts":         testRestarts,
+	"last-pod-of-zone": testLastPodOfZone,
+	"blue-green":       testBlueGreen,
+	"liveness":         testFailedLiveness,
+}
+
 // testRollouts has a namespace with the label for safe rollouts.
 func testRollouts(t *testing.T, c *cluster.Cluster) {
 	nodes := c.AddNodes(t,
@@ -54,7 +63,11 @@ func testRollouts(t *testing.T, c *cluster.Cluster) {
 	}
 	c.Kubectl(t, "label", "namespace", cluster.Namespace, "mooring.dev/safe-rollouts=true")
 
-	for name, group := range rolloutGroups {
+	groups := maps.Clone(rolloutGroups)
+	if slices.ContainsFunc(c.Cloud.Kinds(), isNLB) {
+		maps.Copy(groups, nlbRolloutGroups)
+	}
+	for name, group := range groups {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			group(t, c)

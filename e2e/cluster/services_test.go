@@ -26,6 +26,7 @@ var serviceTests = map[string]struct {
 	"source-ranges":     {run: testSourceRanges},
 	"proxy-protocol":    {run: testProxyProtocol, applies: hasProxyProtocol},
 	"other-port":        {run: testEditOfAnotherPort},
+	"added-port":        {run: testAddedPort, applies: targetsPods},
 	"policy-to-local":   {run: testPolicyToLocal},
 	"policy-to-cluster": {run: testPolicyToCluster},
 	"pool-switch":       {run: testPoolSwitch},
