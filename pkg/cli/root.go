@@ -69,7 +69,7 @@ func NewCommand(ctx context.Context, program Program) (*cobra.Command, error) {
 	}
 	root.AddCommand(
 		newStatus(), newCheck(program), newPlan(program), newDescribe(program),
-		newResources(program), newCleanup(program), newRelease(program), newVersion(program),
+		newResources(program), newCleanup(program), newRelease(program), newIAMPolicy(program), newVersion(program),
 	)
 	return root, nil
 }

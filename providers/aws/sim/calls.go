@@ -44,6 +44,7 @@ type Call struct {
 	Params     url.Values
 	Header     http.Header // only in what a Hook sees
 	Result     string      // empty in what a Hook sees
+	Message    string      // of the error, if the call got one
 }
 
 // Calls returns the log of calls, in the order in which they acted.

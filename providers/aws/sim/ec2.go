@@ -16,6 +16,7 @@ var ec2Actions = map[string]func(*request){
 	"TerminateInstances":              (*request).terminateInstances,
 	"DescribeNetworkInterfaces":       (*request).describeNetworkInterfaces,
 	"ModifyNetworkInterfaceAttribute": (*request).modifyNetworkInterfaceAttribute,
+	"DescribeAccountAttributes":       (*request).describeAccountAttributes,
 	"DescribeRegions":                 (*request).describeRegions,
 	"DescribeAvailabilityZones":       (*request).describeAvailabilityZones,
 	"DescribeVpcs":                    (*request).describeVpcs,

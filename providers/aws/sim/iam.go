@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"maps"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
@@ -37,6 +39,13 @@ func (q *request) simulatePrincipalPolicy() {
 	for _, action := range actions {
 		require(actionName.MatchString(action), "InvalidInput", "The action name %q is not valid", action)
 	}
+	resources := q.in.texts("ResourceArns")
+	require(len(resources) <= 1, "InvalidInput", "Only one resource at a time is simulated")
+	resource := append(resources, "*")[0]
+	context := requestContext{}
+	for _, entry := range q.in.list("ContextEntries") {
+		context.add(entry.text("ContextKeyName"), entry.texts("ContextKeyValues")...)
+	}
 	size := q.number(q.in, "MaxItems", 100, 1, 1000)
 	if limit := q.sim.options.MaxPage; limit > 0 {
 		size = min(size, limit)
@@ -46,17 +55,21 @@ func (q *request) simulatePrincipalPolicy() {
 	q.out.boolean("IsTruncated", end < len(actions))
 	q.out.text("Marker", choose(end < len(actions), strconv.Itoa(end), ""))
 	writeList(&q.out, "EvaluationResults", actions[start:end], func(action string) {
-		denied := !Policy{Deny: policy.Deny}.allows(action)
+		asked := permission{action: action, resource: resource, context: context}
 		q.out.text("EvalActionName", action)
-		q.out.text("EvalResourceName", "*")
-		q.out.text("EvalDecision", choose(denied, "explicitDeny",
-			choose(policy.allows(action), "allowed", "implicitDeny")))
+		q.out.text("EvalResourceName", resource)
+		q.out.text("EvalDecision", string(policy.decide(asked)))
+		q.out.texts("MissingContextValues", policy.missingKeys(asked))
 	})
 }
 
 func (q *request) getRole() {
 	name := q.required("RoleName")
-	for arn := range q.sim.roles {
+	arns := slices.Collect(maps.Keys(q.sim.roles))
+	if !q.sim.options.NoServiceLinkedRole {
+		arns = append(arns, q.linkedRoleARN())
+	}
+	for _, arn := range arns {
 		if parts := roleARN.FindStringSubmatch(arn); parts[1] == q.id && parts[2] == name {
 			q.out.element("Role", func() {
 				q.out.text("Arn", arn)

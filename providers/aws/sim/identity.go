@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 )
@@ -20,29 +19,11 @@ type Key struct {
 	session string
 }
 
-// Policy grants IAM actions, such as "ec2:DescribeInstances" or
-// "elasticloadbalancing:Describe*". Resources and conditions are not
-// simulated: a [Hook] can refuse by parameter.
-type Policy struct {
-	Allow []string // nil allows everything
-	Deny  []string // wins over Allow
-}
-
-func (p Policy) allows(action string) bool {
-	matches := func(pattern string) bool {
-		ok, err := path.Match(strings.ToLower(pattern), strings.ToLower(action))
-		return ok && err == nil
-	}
-	return (p.Allow == nil || slices.ContainsFunc(p.Allow, matches)) && !slices.ContainsFunc(p.Deny, matches)
-}
-
-func (p Policy) copied() Policy { return Policy{slices.Clone(p.Allow), slices.Clone(p.Deny)} }
-
 // SetKey adds an access key or replaces it, DefaultAccessKey too.
 func (s *Sim) SetKey(key Key) {
 	defer s.lock()()
 	key.AccountID = cmp.Or(key.AccountID, DefaultAccountID)
-	key.Policy = key.Policy.copied()
+	key.Policy = key.Policy.compiled()
 	s.keys[key.ID] = key
 }
 
@@ -55,7 +36,7 @@ func (s *Sim) SetRole(arn string, policy Policy) {
 	if !roleARN.MatchString(arn) {
 		panic("awssim: " + quote(arn) + " is not the ARN of a role")
 	}
-	s.roles[arn] = policy.copied()
+	s.roles[arn] = policy.compiled()
 }
 
 func (k Key) principal() string {
@@ -76,12 +57,14 @@ func (s *Sim) authenticate(call Call) Key {
 	return key
 }
 
-func (s *Sim) authorize(key Key, call Call) {
-	policy := choose(key.role == "", key.Policy, s.roles[key.role])
-	for _, action := range call.IAMActions {
-		require(policy.allows(action), choose(call.Service == EC2, "UnauthorizedOperation", "AccessDenied"),
-			"User: %s is not authorized to perform: %s because no identity-based policy allows the %[2]s action",
-			key.principal(), action)
+func (q *request) authorize(call Call) {
+	policy := choose(q.key.role == "", q.key.Policy, q.sim.roles[q.key.role])
+	code := choose(call.Service == EC2, "UnauthorizedOperation", "AccessDenied")
+	for _, needed := range q.permissions(call) {
+		on := choose(needed.resource == "*", "", " on resource: "+needed.resource)
+		require(policy.decide(needed) == allowed, code,
+			"User: %s is not authorized to perform: %s%s because no identity-based policy allows the %[2]s action",
+			q.key.principal(), needed.action, on)
 	}
 }
 

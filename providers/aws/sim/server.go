@@ -51,6 +51,7 @@ func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	unlock := s.lock()
 	hook, unhang, latency := s.hook, s.unhang, s.options.Latency
 	call.IAMActions = append(call.IAMActions, s.options.ec2Permissions(call, in)...)
+	call.IAMActions = append(call.IAMActions, s.options.firstBalancerActions(call)...)
 	unlock()
 
 	pause(r.Context(), latency/2)
@@ -143,6 +144,7 @@ func (s *Sim) perform(target api, call Call, in *param, fault Fault) (status int
 		call.Result = ResultHung
 	case refused != nil:
 		call.Result, status, body = refused.code, refused.status(), refused.document(call.Service)
+		call.Message = refused.message
 	default:
 		call.Result, status = choose(fault.loseReply, ResultReplyLost, ResultOK), http.StatusOK
 	}
@@ -167,8 +169,11 @@ func (s *Sim) dispatch(target api, call Call, in *param, fault Fault) []byte {
 	if exempt := s.options.RaisedELBWrites && call.Write && call.Service != EC2; s.options.Throttle && !exempt {
 		q.throttle(call)
 	}
-	s.authorize(key, call)
+	q.authorize(call)
 	require(!isDryRun(call), "DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
+	if call.Action == "CreateLoadBalancer" {
+		s.options.NoServiceLinkedRole = false
+	}
 
 	out := &q.out
 	if call.Service == Tagging {

@@ -57,6 +57,9 @@ type Options struct {
 	// RaisedELBWrites exempts load balancing's writes from Throttle, like an
 	// account whose limits for them have been raised.
 	RaisedELBWrites bool
+	// NoServiceLinkedRole makes the next load balancer the account's first.
+	// AWS then creates load balancing's role, with the caller's permissions.
+	NoServiceLinkedRole bool
 	// Quotas start at the defaults of a new account.
 	Quotas Quotas
 	Delays
