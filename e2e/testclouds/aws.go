@@ -27,7 +27,10 @@ type AWS struct {
 	Sim     *awssim.Sim
 	Account *awssim.Account
 
-	classic bool
+	classic   bool
+	accountID string
+	// holders is nil unless the TestCloud is confined.
+	holders *holders
 	// network belongs to no cluster, and second has its subnets on SecondNetwork by zone.
 	network *awssim.Environment
 	second  map[string]awssim.Subnet
@@ -49,6 +52,10 @@ func NewAWSClassic(t cloudtest.T) *AWS { return newAWS(t, true, awssim.DefaultAc
 func newAWS(t cloudtest.T, classic bool, accountID string) *AWS {
 	w := &AWS{base: base{t: t}, Sim: awssim.New(), classic: classic, second: map[string]awssim.Subnet{}}
 	t.Cleanup(w.Sim.Close)
+	w.accountID = accountID
+	if confineAll {
+		w.Confined()
+	}
 	w.Sim.SetKey(awssim.Key{ID: awssim.DefaultAccessKey, AccountID: accountID})
 	w.Sim.SetKey(awssim.Key{ID: consoleKey, AccountID: accountID})
 	w.Sim.SetHook(w.hook)
@@ -104,11 +111,14 @@ func (w *AWS) settings() []string {
 }
 
 // Driver implements cloudtest.TestCloud.
-func (w *AWS) Driver(cloud.ClusterID) cloud.Driver {
-	return w.resolve(&aws.Driver{Transport: w.Sim}, w.settings(), []string{
+func (w *AWS) Driver(cluster cloud.ClusterID) cloud.Driver {
+	driver := &aws.Driver{Transport: w.Sim}
+	w.resolve(driver, w.settings(), []string{
 		"AWS_ENDPOINT_URL=" + nowhere, "AWS_EC2_METADATA_DISABLED=true",
-		"AWS_ACCESS_KEY_ID=" + awssim.DefaultAccessKey, "AWS_SECRET_ACCESS_KEY=simulated",
+		"AWS_ACCESS_KEY_ID=" + w.accessKey(cluster), "AWS_SECRET_ACCESS_KEY=simulated",
 	})
+	w.confine(cluster, driver)
+	return driver
 }
 
 // Access implements cloudtest.TestCloud.
@@ -249,6 +259,7 @@ func (w *AWS) hook(call awssim.Call) awssim.Fault {
 	if call.AccessKey == consoleKey {
 		return awssim.Fault{}
 	}
+	w.offerForAdoption(call)
 	fault, trouble := w.strike(callKind{
 		write: call.Write, listing: call.IsList(), readsInstances: call.Action == "DescribeInstances",
 	})

@@ -127,7 +127,8 @@ func (t *Trial) Run(ctx context.Context, r *Report, progress func(status string)
 func trialFix(err error) string {
 	switch cloud.KindOf(err) {
 	case cloud.Denied:
-		return cloud.FixOf(err, "grant the permission that the error names") + ", and run the trial again"
+		return cloud.FixOf(err, "grant the permission that the error names") + ", and run the trial again; " +
+			"credentials that are limited to one cluster cannot run it"
 	case cloud.Quota:
 		return "free some of the quota or have it raised, and run the trial again"
 	}

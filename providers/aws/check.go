@@ -16,6 +16,7 @@ import (
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/api"
+	"mooring.dev/mooring/providers/aws/iampolicy"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/plan"
 	"mooring.dev/mooring/providers/aws/routes"
@@ -24,7 +25,7 @@ import (
 	"mooring.dev/mooring/providers/aws/tags"
 )
 
-const policyFix = "allow it, as deploy/iam-policy.json does"
+const policyFix = "allow it, as the policy from `mooring iam-policy` does"
 
 // probe is a call that changes nothing.
 type probe struct {
@@ -38,13 +39,13 @@ func (b *backend) Check(ctx context.Context, cluster cloud.ClusterID) []cloud.Fi
 	vpc, err := b.VPC(ctx)
 	if err != nil {
 		findings := runProbes(b.readProbes(ctx))
-		return slices.Concat(findings, b.checkPolicy(ctx, findings), []cloud.Finding{
+		return slices.Concat(findings, b.checkPolicy(ctx, cluster, "", findings), []cloud.Finding{
 			fault("VPC", err, "set aws.vpcID"),
 			untested("network", "set aws.vpcID", "the subnets, node security groups and route tables need a VPC"),
 		})
 	}
 	findings := runProbes(append(b.readProbes(ctx), b.dryRuns(ctx, cluster, vpc)...))
-	findings = slices.Concat(findings, b.checkPolicy(ctx, findings), b.checkSubnets(ctx, cluster, vpc))
+	findings = slices.Concat(findings, b.checkPolicy(ctx, cluster, vpc, findings), b.checkSubnets(ctx, cluster, vpc))
 	if cluster == "" {
 		return append(findings, untested("network", "set clusterID in the config, or give --cluster-id",
 			"the node security groups and route tables are found by the cluster's ID"))
@@ -143,34 +144,48 @@ func (b *backend) readProbes(ctx context.Context) []probe {
 
 // dryRuns cover what EC2 lets be tried; the ELB APIs have no such thing.
 func (b *backend) dryRuns(ctx context.Context, cluster cloud.ClusterID, vpc string) []probe {
-	dry := aws.Bool(true)
-	probes := []probe{{"ec2:CreateSecurityGroup", "", func() error {
+	create := probe{"ec2:CreateSecurityGroup", "", func() error {
 		return api.ErrorOf(b.clients.EC2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
-			DryRun: dry, VpcId: &vpc, GroupName: aws.String("mooring-check"), Description: aws.String("dry run"),
-			TagSpecifications: []ec2types.TagSpecification{
-				{
-					ResourceType: ec2types.ResourceTypeSecurityGroup,
-					Tags:         b.ClusterTags(cloud.Cluster{ID: cluster}).ForEC2(),
-				},
-			},
+			DryRun: aws.Bool(true), VpcId: &vpc,
+			GroupName: aws.String("mooring-check"), Description: aws.String("dry run"),
+			TagSpecifications: []ec2types.TagSpecification{{
+				ResourceType: ec2types.ResourceTypeSecurityGroup,
+				Tags:         b.exampleTags(cluster).ForSecurityGroup(nil).ForEC2(),
+			}},
 		}))
+	}}
+	if cluster == "" {
+		create.lacking = "no load balancer can be made, unless the policy only asks for the cluster's tag; " +
+			"give --cluster-id to find out"
+	}
+	probes := []probe{create, {iampolicy.ReadGroupsOfVPC, "in some accounts no NLB can be made", func() error {
+		return api.ErrorOf(b.clients.EC2.GetSecurityGroupsForVpc(ctx,
+			&ec2.GetSecurityGroupsForVpcInput{VpcId: &vpc, MaxResults: aws.Int32(5)}))
 	}}}
 	groups, _ := b.groups.InVPC(ctx, time.Minute) // a read probe reports the failure
-	group := lo.FindOrElse(groups, nil, func(g *securitygroups.Group) bool {
-		return g.Tags.HasCluster(cluster) || slices.Contains(b.config.NodeSecurityGroups, g.ID)
-	})
+	group := lo.FindOrElse(groups, nil, func(g *securitygroups.Group) bool { return b.isMarkedForNodes(g, cluster) })
 	if group == nil || b.config.DisableNodeRules {
 		return probes
 	}
+	return append(probes, b.ruleProbes(ctx, group.ID)...)
+}
+
+func (b *backend) isMarkedForNodes(group *securitygroups.Group, cluster cloud.ClusterID) bool {
+	tagged := group.Tags.HasCluster(cluster) && group.Tags[tags.Owner] == ""
+	return tagged || slices.Contains(b.config.NodeSecurityGroups, group.ID)
+}
+
+func (b *backend) ruleProbes(ctx context.Context, group string) []probe {
+	dry := aws.Bool(true)
 	// The address is from the range that is reserved for documentation.
 	rules := []ec2types.IpPermission{securitygroups.PortRule("tcp", 9, "192.0.2.1/32").Permission("")}
-	return append(probes, probe{"ec2:AuthorizeSecurityGroupIngress", "", func() error {
+	return []probe{{"ec2:AuthorizeSecurityGroupIngress", "", func() error {
 		return api.ErrorOf(b.clients.EC2.AuthorizeSecurityGroupIngress(ctx,
-			&ec2.AuthorizeSecurityGroupIngressInput{DryRun: dry, GroupId: &group.ID, IpPermissions: rules}))
-	}}, probe{"ec2:RevokeSecurityGroupIngress", "", func() error {
+			&ec2.AuthorizeSecurityGroupIngressInput{DryRun: dry, GroupId: &group, IpPermissions: rules}))
+	}}, {"ec2:RevokeSecurityGroupIngress", "", func() error {
 		return api.ErrorOf(b.clients.EC2.RevokeSecurityGroupIngress(ctx,
-			&ec2.RevokeSecurityGroupIngressInput{DryRun: dry, GroupId: &group.ID, IpPermissions: rules}))
-	}})
+			&ec2.RevokeSecurityGroupIngressInput{DryRun: dry, GroupId: &group, IpPermissions: rules}))
+	}}}
 }
 
 func (b *backend) checkSubnets(ctx context.Context, cluster cloud.ClusterID, vpc string) []cloud.Finding {
@@ -253,10 +268,16 @@ func (b *backend) checkNodeGroups(ctx context.Context, cluster cloud.ClusterID, 
 			passed(subject, "no instance has the cluster's tag, so each Node's group is chosen as it joins"),
 		}
 	}
-	return []cloud.Finding{
-		passed(subject, "%s", plan.Join(sets.List(sets.New(lo.Map(chosen,
-			func(g *securitygroups.Group, _ int) string { return g.ID })...)))),
+	ids := sets.New[string]()
+	var probes []probe
+	for _, group := range chosen {
+		ids.Insert(group.ID)
+		// A scoped policy may allow the marked groups, which were tried, and not this one.
+		if !b.isMarkedForNodes(group, cluster) {
+			probes = append(probes, b.ruleProbes(ctx, group.ID)...)
+		}
 	}
+	return append([]cloud.Finding{passed(subject, "%s", plan.Join(sets.List(ids)))}, runProbes(probes)...)
 }
 
 func (b *backend) checkRouteTables(ctx context.Context, cluster cloud.ClusterID) []cloud.Finding {
@@ -267,19 +288,33 @@ func (b *backend) checkRouteTables(ctx context.Context, cluster cloud.ClusterID)
 		return []cloud.Finding{fault(subject, err, "correct aws.routeTables")}
 	case cloud.KindOf(err) == cloud.Invalid:
 		return []cloud.Finding{
-			passed(subject, "none has the cluster's tag, which matters only with --configure-cloud-routes"),
+			passed(subject, "none has the cluster's tag, %s", onlyForRoutes),
 		}
 	case err != nil:
 		return unread(subject, err)
 	}
+	var denial error
 	tagging := probe{"ec2:CreateTags", "`mooring cleanup` cannot find pod routes", func() error {
-		return api.ErrorOf(b.clients.EC2.CreateTags(ctx, &ec2.CreateTagsInput{
+		_, denial = b.clients.EC2.CreateTags(ctx, &ec2.CreateTagsInput{
 			DryRun: aws.Bool(true), Resources: []string{tables[0].ID},
-			Tags: tags.Set{tags.MooringPrefix + "check": ""}.ForEC2(),
-		}))
-	}}
+			Tags: tags.Set{tags.PodCIDRsPrefix + string(cluster): ""}.ForEC2(),
+		})
+		return denial
+	}}.run()
+	if api.Forbidden(denial) && !b.usesRoutes(cluster, tables) {
+		tagging = passed(tagging.Subject, "not allowed on route tables, %s", onlyForRoutes)
+	}
 	return []cloud.Finding{
 		passed(subject, "%s", plan.Join(lo.Map(tables, func(t routes.Table, _ int) string { return t.ID }))),
-		tagging.run(),
+		tagging,
 	}
+}
+
+const onlyForRoutes = "which matters only with --configure-cloud-routes"
+
+// usesRoutes goes by traces, because a flag of the controller decides it.
+func (b *backend) usesRoutes(cluster cloud.ClusterID, tables []routes.Table) bool {
+	return len(b.config.RouteTables) > 0 || slices.ContainsFunc(tables, func(t routes.Table) bool {
+		return t.Tags[tags.PodCIDRsPrefix+string(cluster)] != ""
+	})
 }

@@ -2,52 +2,26 @@ package aws
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"path"
-	"reflect"
+	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/arn"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
-	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
-	"mooring.dev/mooring/deploy"
 	"mooring.dev/mooring/providers/aws/api"
+	"mooring.dev/mooring/providers/aws/iampolicy"
 	"mooring.dev/mooring/providers/aws/model"
+	"mooring.dev/mooring/providers/aws/routes"
+	"mooring.dev/mooring/providers/aws/tags"
 )
 
 const (
-	// simulatorTimeout is short, because a private subnet often has no route to IAM.
-	simulatorTimeout = 10 * time.Second
 	elbPrefix        = "elasticloadbalancing:"
 	otherPermissions = "other permissions"
 )
-
-// controllerActions lists every call that the controller can make, as IAM names it.
-func controllerActions() sets.Set[string] {
-	actions := sets.New[string]()
-	for field := range reflect.TypeFor[api.EC2]().Fields() {
-		actions.Insert("ec2:" + field.Name)
-	}
-	var policy struct{ Statement []struct{ Action []string } }
-	lo.Must0(json.Unmarshal(deploy.IAMPolicy, &policy))
-	for _, statement := range policy.Statement {
-		// The policy's other actions are those that AWS makes on the caller's behalf.
-		actions.Insert(lo.Filter(statement.Action, func(action string, _ int) bool {
-			return strings.HasPrefix(action, elbPrefix)
-		})...)
-	}
-	return actions
-}
 
 // isEssential reports whether a Service with no annotations needs the action.
 func (d *Driver) isEssential(action string) bool {
@@ -76,123 +50,94 @@ func deniedOutsideRole(result iamtypes.EvaluationResult) string {
 	return ""
 }
 
+// exampleTags are those that a Service's load balancer would have.
+func (b *backend) exampleTags(cluster cloud.ClusterID) tags.Set {
+	service := cloud.Service{Namespace: "default", Name: "mooring-check", UID: "00000000-0000-0000-0000-000000000000"}
+	return b.ClusterTags(cloud.Cluster{ID: cluster}).ForService(service)
+}
+
 // checkPolicy asks IAM's policy simulator about the actions that no probe has tried.
-func (b *backend) checkPolicy(ctx context.Context, tried []cloud.Finding) []cloud.Finding {
-	actions := controllerActions()
-	for _, finding := range tried {
-		actions.Delete(finding.Subject)
+func (b *backend) checkPolicy(
+	ctx context.Context, cluster cloud.ClusterID, vpc string, tried []cloud.Finding,
+) []cloud.Finding {
+	site := iampolicy.Site{
+		Region: b.session.Region, VPC: vpc,
+		Tags: b.exampleTags(cluster), ClusterTag: tags.Set{tags.ClusterKey(cluster): tags.Owned},
 	}
-	principal, results, err := b.simulate(ctx, sets.List(actions))
+	var tables []routes.Table
+	if cluster != "" {
+		tables, _ = b.router.PodTables(ctx, cluster) // checkRouteTables reports the failure
+	}
+	if len(tables) > 0 {
+		site.RouteTable = tags.Resource{ID: tables[0].ID, Tags: tables[0].Tags}
+	}
+	skipped := sets.New(firstBalancerReads...)
+	for _, finding := range tried {
+		skipped.Insert(finding.Subject)
+	}
+	answers, err := b.simulate(ctx, site, skipped)
+	answers.knowsTags = cluster != "" && vpc != ""
+	findings := b.checkFirstBalancer(ctx, answers)
 	if err != nil {
 		fix := "run `mooring check --trial`"
 		if api.Forbidden(err) {
 			fix = "allow iam:SimulatePrincipalPolicy and iam:GetRole, or " + fix
 		}
-		return []cloud.Finding{untested(otherPermissions, fix,
-			"%d actions, such as %sCreateLoadBalancer, have no dry run, and IAM's policy simulator was not used: %v",
-			len(actions), elbPrefix, err)}
+		return append(findings, untested(otherPermissions, fix,
+			"most writes, such as %sCreateLoadBalancer, have no dry run, and IAM's policy simulator was not used: %v",
+			elbPrefix, err))
 	}
+	return append(findings, b.gradeAnswers(answers, b.usesRoutes(cluster, tables))...)
+}
 
+func (b *backend) gradeAnswers(answers simulation, usesRoutes bool) []cloud.Finding {
 	var findings []cloud.Finding
-	var allowed, optional []string
-	for _, result := range results {
-		action := aws.ToString(result.EvalActionName)
+	var allowed, undecided, unused, optional []string
+	for _, action := range slices.Sorted(maps.Keys(answers.results)) {
 		switch {
-		case result.EvalDecision == iamtypes.PolicyEvaluationDecisionTypeAllowed:
+		case action == iampolicy.CreateLinkedRole:
+			// checkFirstBalancer grades it.
+		case answers.allows(action):
 			allowed = append(allowed, action)
-		case len(result.MissingContextValues) > 0:
-			// The answer depends on a condition, such as a tag, that only a real call has.
-			continue
-		case b.config.isEssential(action) && deniedOutsideRole(result) != "":
-			findings = append(findings, cloud.Finding{
-				Subject: action, Verdict: cloud.Failed,
-				Detail: "IAM's policy simulator says that " + deniedOutsideRole(result) + " does not allow it",
-				Fix:    "have that changed; nothing in Mooring's own IAM policy can overrule it",
-			})
+		case !answers.denies(action):
+			undecided = append(undecided, action)
+		case iampolicy.IsForRoutes(action) && !usesRoutes:
+			unused = append(unused, action)
 		case b.config.isEssential(action):
-			findings = append(findings, cloud.Finding{
-				Subject: action, Verdict: cloud.Failed, Detail: "IAM's policy simulator says that it is not allowed",
-				Fix: policyFix + "; if it is allowed only for some resources, confirm with `mooring check --trial`",
-			})
+			findings = append(findings, deniedFinding(answers.results[action]))
 		default:
 			optional = append(optional, action)
 		}
-		actions.Delete(action)
 	}
 	if len(optional) > 0 {
 		findings = append(findings, cloud.Finding{
-			Subject: otherPermissions, Verdict: cloud.Doubted, Fix: "allow them, as deploy/iam-policy.json does",
+			Subject: otherPermissions, Verdict: cloud.Doubted,
 			Detail: "some features fail, because these are not allowed: " + strings.Join(optional, ", "),
+			Fix:    "allow them, as the policy from `mooring iam-policy` does",
 		})
 	}
-	if len(actions) > 0 {
-		findings = append(findings, untested(otherPermissions, "run `mooring check --trial`",
-			"IAM's policy simulator cannot judge the conditions on %s", cloud.Summarize(sets.List(actions))))
+	if len(undecided) > 0 {
+		findings = append(findings, untested(otherPermissions, "give --cluster-id and aws.vpcID, or try a Service",
+			"IAM's policy simulator cannot judge the conditions on %s", cloud.Summarize(undecided)))
+	}
+	if len(unused) > 0 {
+		findings = append(findings, passed("pod routes", "not allowed, %s", onlyForRoutes))
 	}
 	if len(allowed) > 0 {
 		findings = append(findings, passed(otherPermissions,
-			"IAM's policy simulator allows %s %d more actions", principal, len(allowed)))
+			"IAM's policy simulator allows %s %d more actions", answers.principal, len(allowed)))
 	}
 	return findings
 }
 
-// simulate returns the caller's user or role, and what IAM says of each action.
-func (b *backend) simulate(ctx context.Context, actions []string) (string, []iamtypes.EvaluationResult, error) {
-	cfg := b.session.Config(b.session.Region)
-	isSet := func(service string) bool { return b.session.Settings.EndpointFor(service, cfg.Region).URL != "" }
-	if cfg.BaseEndpoint == nil && (isSet(api.ServiceEC2) || isSet(api.ServiceSTS)) {
-		return "", nil, errors.New("the config sets its own endpoints, so the public one of IAM was left alone")
+func deniedFinding(result iamtypes.EvaluationResult) cloud.Finding {
+	finding := cloud.Finding{
+		Subject: aws.ToString(result.EvalActionName), Verdict: cloud.Failed,
+		Detail: "IAM's policy simulator says that it is not allowed for this cluster's resources", Fix: policyFix,
 	}
-	ctx, cancel := context.WithTimeout(ctx, simulatorTimeout)
-	defer cancel()
-	// The client goes into no interface, or the linker would keep all of its operations.
-	client := iam.NewFromConfig(cfg)
-	principal, err := b.principal(ctx, client)
-	if err != nil {
-		return "", nil, err
+	if outside := deniedOutsideRole(result); outside != "" {
+		finding.Detail = "IAM's policy simulator says that " + outside + " does not allow it"
+		finding.Fix = "have that changed; nothing in Mooring's own IAM policy can overrule it"
 	}
-	input := &iam.SimulatePrincipalPolicyInput{
-		PolicySourceArn: &principal, ActionNames: actions,
-		ContextEntries: []iamtypes.ContextEntry{{
-			ContextKeyName: aws.String("aws:RequestedRegion"), ContextKeyType: iamtypes.ContextKeyTypeEnumString,
-			ContextKeyValues: []string{cfg.Region},
-		}},
-	}
-	var results []iamtypes.EvaluationResult
-	for {
-		page, err := client.SimulatePrincipalPolicy(ctx, input)
-		if err != nil {
-			return "", nil, err
-		}
-		if results = append(results, page.EvaluationResults...); !page.IsTruncated {
-			return principal, results, nil
-		}
-		input.Marker = page.Marker
-	}
-}
-
-// principal returns the ARN that the simulator takes: a user's or a role's, and not a session's.
-func (b *backend) principal(ctx context.Context, client *iam.Client) (string, error) {
-	identity, err := b.clients.STS.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
-	if err != nil {
-		return "", err
-	}
-	caller, err := arn.Parse(aws.ToString(identity.Arn))
-	if err != nil {
-		return "", fmt.Errorf("read the caller's ARN: %w", err)
-	}
-	if strings.HasPrefix(caller.Resource, "user/") {
-		return caller.String(), nil
-	}
-	session, isRole := strings.CutPrefix(caller.Resource, "assumed-role/")
-	if !isRole {
-		return "", fmt.Errorf("%s is neither a user nor a role", caller)
-	}
-	name := path.Dir(session)
-	if role, err := client.GetRole(ctx, &iam.GetRoleInput{RoleName: &name}); err == nil {
-		return aws.ToString(lo.FromPtr(role.Role).Arn), nil
-	}
-	// A session's ARN lacks the role's path, but most roles have none.
-	caller.Service, caller.Resource = "iam", "role/"+name
-	return caller.String(), nil
+	return finding
 }

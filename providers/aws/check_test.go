@@ -26,9 +26,12 @@ func TestCheckReportsEveryFaultAndWritesNothing(t *testing.T) {
 
 		r.setPolicy(cloudProviderAWSPolicy())
 		r.Empty(r.graded(cloud.Failed))
-		r.Equal([]string{"ec2:DescribeInstanceTypes", "ec2:DescribeVolumes", "ec2:DescribeSnapshots", "DescribeTags"},
-			r.graded(cloud.Doubted))
-		r.Equal([]string{otherPermissions}, r.graded(cloud.Untested), "the policy does not allow IAM's simulator")
+		r.Equal([]string{
+			"ec2:DescribeInstanceTypes", "ec2:DescribeVolumes", "ec2:DescribeSnapshots", "DescribeTags",
+			"ec2:GetSecurityGroupsForVpc", "ec2:DescribeAccountAttributes", "ec2:DescribeInternetGateways",
+			"ec2:DescribeVpcs",
+		}, r.graded(cloud.Doubted))
+		r.Equal([]string{linkedRole, otherPermissions}, r.graded(cloud.Untested), "the policy does not allow IAM's simulator")
 
 		r.setPolicy(awssim.Policy{
 			Deny: []string{"ec2:AuthorizeSecurityGroupIngress", "elasticloadbalancing:DescribeTargetGroups"},

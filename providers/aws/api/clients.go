@@ -52,6 +52,11 @@ type EC2 struct {
 	DeleteTags        ec2Call[ec2.DeleteTagsInput, ec2.DeleteTagsOutput]
 	DescribeVolumes   ec2Call[ec2.DescribeVolumesInput, ec2.DescribeVolumesOutput]
 	DescribeSnapshots ec2Call[ec2.DescribeSnapshotsInput, ec2.DescribeSnapshotsOutput]
+
+	// AWS makes these calls on the caller's behalf. Only `mooring check` makes them itself.
+	DescribeAccountAttributes ec2Call[ec2.DescribeAccountAttributesInput, ec2.DescribeAccountAttributesOutput]
+	DescribeInternetGateways  ec2Call[ec2.DescribeInternetGatewaysInput, ec2.DescribeInternetGatewaysOutput]
+	GetSecurityGroupsForVpc   ec2Call[ec2.GetSecurityGroupsForVpcInput, ec2.GetSecurityGroupsForVpcOutput]
 }
 
 type ec2Call[In, Out any] = func(context.Context, *In, ...func(*ec2.Options)) (*Out, error)
@@ -81,5 +86,8 @@ func newEC2(client *ec2.Client) *EC2 {
 		DeleteTags:                                 client.DeleteTags,
 		DescribeVolumes:                            client.DescribeVolumes,
 		DescribeSnapshots:                          client.DescribeSnapshots,
+		DescribeAccountAttributes:                  client.DescribeAccountAttributes,
+		DescribeInternetGateways:                   client.DescribeInternetGateways,
+		GetSecurityGroupsForVpc:                    client.GetSecurityGroupsForVpc,
 	}
 }

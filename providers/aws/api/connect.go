@@ -115,7 +115,9 @@ func (s *Session) Config(region string) aws.Config {
 // Clients makes the controller's clients from a Config.
 func (s *Session) Clients(cfg aws.Config) Clients {
 	at := func(service string) Endpoint { return s.Settings.EndpointFor(service, cfg.Region) }
-	return Clients{
+	var clients Clients
+	cfg.APIOptions = append(slices.Clone(cfg.APIOptions), clients.reportGone)
+	clients = Clients{
 		EC2: newEC2(ec2.NewFromConfig(cfg, func(o *ec2.Options) {
 			PointAt(at(ServiceEC2), o, &o.BaseEndpoint, ec2.WithSigV4SigningRegion, ec2.WithSigV4SigningName)
 		})),
@@ -127,6 +129,7 @@ func (s *Session) Clients(cfg aws.Config) Clients {
 		}),
 		STS: s.Settings.newSTS(cfg),
 	}
+	return clients
 }
 
 // webIdentityClient stands in for the SDK's own, which is made before the endpoints

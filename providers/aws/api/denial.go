@@ -24,7 +24,8 @@ var (
 	deniedAction = regexp.MustCompile(`not authorized to perform: ([a-z0-9]+:[A-Za-z0-9]+)`)
 	explicitDeny = regexp.MustCompile(
 		`with an explicit deny(?: in (an? ` + policyKinds + `)(?:: (arn:[\w:/-]{1,200}))?)?`)
-	implicitDeny = regexp.MustCompile(`because no ` + policyKinds + ` allows`)
+	deniedResource = regexp.MustCompile(`on resource: arn:[\w-]+:(?:ec2|elasticloadbalancing):[\w-]*:\d*:([\w/*-]{1,200})`)
+	implicitDeny   = regexp.MustCompile(`because no ` + policyKinds + ` allows`)
 )
 
 func explainDenial(action, code, message string) denial {
@@ -86,6 +87,10 @@ func explainForbidden(action, message string) denial {
 	}
 	if strings.HasPrefix(action, "sts:AssumeRole") {
 		return denial{cause: "the IAM policy does not allow " + action + ", or the role's trust policy does not"}
+	}
+	// A scoped policy allows the same action on other resources.
+	if resource := deniedResource.FindStringSubmatch(message); resource != nil {
+		action += " on " + resource[1]
 	}
 	return denial{cause: "the IAM policy does not allow " + action}
 }

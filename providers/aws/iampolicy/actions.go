@@ -21,6 +21,8 @@ const (
 	modifyInstance = "ec2:ModifyInstanceAttribute"
 	modifyNIC      = "ec2:ModifyNetworkInterfaceAttribute"
 
+	// ReadGroupsOfVPC is what AWS asks, in some accounts, of whoever gives an NLB security groups.
+	ReadGroupsOfVPC = "ec2:GetSecurityGroupsForVpc"
 	// CreateLinkedRole is what AWS asks of whoever makes an account's first load balancer.
 	CreateLinkedRole = "iam:CreateServiceLinkedRole"
 	// LinkedRole is the role that it then creates.

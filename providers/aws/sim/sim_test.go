@@ -57,7 +57,9 @@ func TestCredentialsAndPolicies(t *testing.T) {
 	f.refused("AccessDenied", errorOf(f.createNLB("tagged", balancerInput{Tags: v2Tags("k", "v")})))
 	call := f.sim.Calls()[0]
 	require.Equal(t, "tagged", call.Params.Get("Name"))
+	require.Contains(t, call.Message, "AddTags on resource: arn:aws:elasticloadbalancing:")
 	call.Params = nil
+	call.Message = ""
 	require.Equal(t, awssim.Call{
 		Service: awssim.ELBv2, Action: "CreateLoadBalancer", Write: true, Result: "AccessDenied",
 		IAMActions: []string{"elasticloadbalancing:CreateLoadBalancer", "elasticloadbalancing:AddTags"},
