@@ -10,7 +10,11 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
-  # These three are for pod targets, readiness gates and Local Services.
+  # This tells a workload that is scaled to zero from a selector that matches nothing.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, replicasets]
+    verbs: [list]
+  # These three are for health, pod targets, readiness gates and Local Services.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

@@ -90,9 +90,11 @@ func TestBrokenServicesAndWaitingNodesShowInTheMetrics(t *testing.T) {
 	s.AwaitEvent(harness.OnNode("node"), "Normal Synced")
 	s.Register(harness.Node{Name: "ghost"})
 	for _, name := range []string{"web", "edited"} {
+		s.giveEndpoint(name)
 		s.CreateService(s.lb(name))
 		s.serves(name, node)
 	}
+	s.CreateService(s.lb("dead"))
 	s.annotate("edited", "mooring.dev/network", "nowhere")
 	s.CreateService(s.lb("refused", "mooring.dev/network", "nowhere"))
 	s.Service("refused", harness.HasCondition("LoadBalancerReady", metav1.ConditionFalse))
@@ -101,7 +103,10 @@ func TestBrokenServicesAndWaitingNodesShowInTheMetrics(t *testing.T) {
 	s.Until("the metrics", func() error {
 		page = s.Metrics(leader)
 		for series, want := range map[string]float64{
-			`mooring_services\{.*\}`:                                           3,
+			`mooring_services\{.*\}`:                                           4,
+			`mooring_services\{reason="NoPods",state="down"\}`:                 1,
+			`mooring_service_down\{.*\}`:                                       1,
+			`mooring_service_down\{reason="NoPods",service_name="dead".*\}`:    1,
 			`mooring_services\{reason="Serving",state="serving"\}`:             1,
 			`mooring_services\{reason="UnknownNetwork",state="degraded"\}`:     1,
 			`mooring_services\{reason="UnknownNetwork",state="refused"\}`:      1,

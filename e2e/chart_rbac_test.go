@@ -80,7 +80,7 @@ func TestChartRoleIsWhatTheControllerAsksFor(t *testing.T) {
 	h.Apply(rules + "\n---\n" + boundAccount("widened", role))
 	doMainJob(t, h, testCloud, rbacSetup(h, testCloud, "widened"))
 
-	// The chart adds only what guards /metrics, and what is needed once a Service follows pods.
+	// The chart adds only what guards /metrics, and what health and pod targets need.
 	askedEverywhere, askedInSystem := rulesNamed(t, h, role)
 	everywhere, inSystem := rulesNamed(t, h, "mooring")
 	_, surplus := validation.Covers(askedEverywhere, everywhere)
@@ -90,6 +90,9 @@ func TestChartRoleIsWhatTheControllerAsksFor(t *testing.T) {
 		{APIGroups: []string{""}, Resources: []string{"pods/status"}, Verbs: []string{"patch"}},
 		{APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}, Verbs: []string{"list"}},
 		{APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}, Verbs: []string{"watch"}},
+		{APIGroups: []string{"apps"}, Resources: []string{"deployments"}, Verbs: []string{"list"}},
+		{APIGroups: []string{"apps"}, Resources: []string{"statefulsets"}, Verbs: []string{"list"}},
+		{APIGroups: []string{"apps"}, Resources: []string{"replicasets"}, Verbs: []string{"list"}},
 		{APIGroups: []string{"authentication.k8s.io"}, Resources: []string{"tokenreviews"}, Verbs: []string{"create"}},
 		{APIGroups: []string{"authorization.k8s.io"}, Resources: []string{"subjectaccessreviews"}, Verbs: []string{"create"}},
 	}, surplus)

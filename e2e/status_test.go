@@ -37,6 +37,7 @@ func TestStatus(t *testing.T) {
 	require.NoError(t, os.Symlink(binary, leader.Binary))
 	controller := s.Start(leader)
 	node := s.join("node")
+	s.giveEndpoint("web")
 	s.CreateService(s.lb("web"))
 	s.CreateService(s.lb("theirs", "fake.mooring.dev/elsewhere", "true"))
 	address := s.serves("web", node).Addresses[0]

@@ -9,6 +9,14 @@ groups:
         annotations:
           summary: No Mooring replica leads, so new Nodes and load balancers wait.
           description: Read the log of the mooring pods in kube-system.
+      - alert: MooringServiceDown
+        # The range bridges a failover. The reason is left out, so that a new one is no new alert.
+        expr: max by (service_namespace, service_name) (max_over_time(mooring_service_down{job="mooring"}[2m])) > 0
+        for: 4m
+        labels: {severity: critical}
+        annotations:
+          summary: Service {{ $labels.service_namespace }}/{{ $labels.service_name }} has a load balancer, but nothing answers behind it.
+          description: Run `mooring status` for the cause.
       - alert: MooringServiceRefused
         expr: sum by (reason) (mooring_services{job="mooring", state="refused"}) > 0
         for: 15m

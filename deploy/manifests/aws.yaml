@@ -50,6 +50,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # This tells a workload that is scaled to zero from a selector that matches nothing.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, replicasets]
+    verbs: [list]
   # This namespace's UID tells apart two clusters that were given one ID.
   - apiGroups: [""]
     resources: [namespaces]

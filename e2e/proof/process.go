@@ -39,6 +39,8 @@ func (c *cluster) runProcess(ctx context.Context, credentials cloudtest.TestClou
 	}
 
 	options := app.DefaultOptions()
+	// Health changes nothing in the cloud. Its polls would take the faults that are meant for other calls.
+	options.Controllers = []string{"*", "-" + app.HealthController}
 	options.NodeWorkers, options.LifecycleWorkers, options.ServiceWorkers = workers, workers, workers
 	options.NodeMonitorPeriod, options.RoutePeriod = monitorPeriod, routePeriod
 	if c.podCIDR.IsValid() {

@@ -36,6 +36,31 @@ tests:
           - {labels: '{alertname="MooringNodeStuck"}', value: 1}
       - {expr: *firing, eval_time: 33m, exp_samples: []}
 
+  - name: Services that are down
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'mooring_services{job="mooring", state="idle", reason="ScaledToZero"}', values: 3+0x30}
+      # This one is down for less than two minutes.
+      - {series: 'mooring_service_down{job="mooring", service_namespace="shop", service_name="blip", reason="NoReadyPods"}', values: _ 1 1 stale}
+      # This one has a new cause and, a scrape later, a new leader.
+      - {series: 'mooring_service_down{job="mooring", pod="a", service_namespace="shop", service_name="web", reason="NoPods"}', values: 1+0x6 stale}
+      - {series: 'mooring_service_down{job="mooring", pod="b", service_namespace="shop", service_name="web", reason="NoReadyPods"}', values: _x8 1+0x6 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: &down [{labels: '{alertname="MooringServiceDown"}', value: 1}]}
+      - {expr: *firing, eval_time: 7m, exp_samples: *down}
+      - {expr: *firing, eval_time: 9m, exp_samples: *down}
+      - {expr: *firing, eval_time: 18m, exp_samples: []}
+    alert_rule_test:
+      - alertname: MooringServiceDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, service_namespace: shop, service_name: web}
+            exp_annotations:
+              summary: Service shop/web has a load balancer, but nothing answers behind it.
+              description: Run `mooring status` for the cause.
+
   - name: only a standby
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@ package app
 
 import (
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"mooring.dev/mooring/pkg/metrics"
 	"mooring.dev/mooring/pkg/nodes"
@@ -12,10 +13,10 @@ func (a *App) clusterMetrics() metrics.Cluster {
 	// Listing from a cache cannot fail.
 	services, _ := a.Core.Services.List(labels.Everything())
 	allNodes, _ := a.Core.Nodes.List(labels.Everything())
-	var cluster metrics.Cluster
+	cluster := metrics.Cluster{Services: map[types.NamespacedName]servicestate.Status{}}
 	for _, service := range services {
 		if status, served := servicestate.Of(service); served {
-			cluster.Services = append(cluster.Services, status)
+			cluster.Services[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] = status
 		}
 	}
 	for _, node := range allNodes {

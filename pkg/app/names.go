@@ -9,6 +9,7 @@ import (
 // Mooring's own controllers, as --controllers names them.
 const (
 	DriftController     = "service-drift-controller"
+	HealthController    = "service-health-controller"
 	FirewallController  = "node-firewall-controller"
 	EndpointsController = "node-endpoints-controller"
 	OrphanController    = "orphan-controller"
@@ -17,7 +18,7 @@ const (
 // ControllerNames are all the names that --controllers accepts, apart from aliases.
 var ControllerNames = []string{
 	names.CloudNodeController, names.CloudNodeLifecycleController, names.NodeRouteController, names.ServiceLBController,
-	DriftController, FirewallController, EndpointsController, OrphanController,
+	DriftController, HealthController, FirewallController, EndpointsController, OrphanController,
 }
 
 // ServiceAccounts names the ServiceAccount that a controller uses under
@@ -40,7 +41,7 @@ func (o Options) Enabled(controller string) bool {
 	}
 	all := slices.Contains(o.Controllers, "*")
 	switch controller {
-	case DriftController, OrphanController:
+	case DriftController, HealthController, OrphanController:
 		return o.Enabled(names.ServiceLBController)
 	// These two are turned on in the config, and need no other controller.
 	case FirewallController:

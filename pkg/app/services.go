@@ -6,7 +6,9 @@ import (
 	"k8s.io/cloud-provider/names"
 
 	"mooring.dev/mooring/pkg/controller/firewall"
+	healthcontroller "mooring.dev/mooring/pkg/controller/health"
 	"mooring.dev/mooring/pkg/controller/service"
+	"mooring.dev/mooring/pkg/health"
 )
 
 // addServices adds the Service controller, and the node firewall that it works with.
@@ -27,6 +29,16 @@ func (a *App) addServices() error {
 	if !a.options.Enabled(names.ServiceLBController) {
 		return nil
 	}
+	monitor, err := healthcontroller.NewController(a.Core, a.services.Informer(), healthcontroller.Options{
+		Off:     !a.options.Enabled(HealthController),
+		Network: health.Host{},
+	})
+	if err != nil {
+		return err
+	}
+	a.add(monitor.Run)
+	options.ObservePools = monitor.Observe
+
 	controller, err := service.NewController(a.Core, a.services.Informer(), a.nodes.Informer(), options)
 	if err != nil {
 		return err

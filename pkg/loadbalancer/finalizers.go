@@ -38,8 +38,9 @@ func (p *Planner) NeedsCleanup(service *corev1.Service) bool {
 	if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
 		return true
 	}
-	// The controllers of other classes use the standard finalizer too.
-	isMoorings := !p.HasOtherClass(service) || hasCondition(service) || finalizer.Has(service, finalizer.Own)
+	// The controllers of other classes use the standard finalizer too, apart from the AWS Load Balancer Controller.
+	isMoorings := !p.HasOtherClass(service) || hasCondition(service) || finalizer.Has(service, finalizer.Own) ||
+		p.Handover.Selects(service)
 	return service.DeletionTimestamp != nil && isMoorings
 }
 

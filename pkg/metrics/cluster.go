@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/types"
 
 	"mooring.dev/mooring/pkg/servicestate"
 )
 
 // Cluster is what the leader's caches hold at the time of a scrape.
 type Cluster struct {
-	Services []servicestate.Status
+	Services map[types.NamespacedName]servicestate.Status
 	// WaitingNodes has the creation time of each Node that is not initialised yet.
 	WaitingNodes []time.Time
 }
@@ -24,16 +25,21 @@ func ReportCluster(read func() Cluster) { readCluster.Store(&read) }
 
 // clusterGauges are made anew for each scrape, so a reason that is gone leaves no series.
 type clusterGauges struct {
-	services, longestWait *prometheus.GaugeVec
-	nodesWaiting          prometheus.Gauge
+	services, down, longestWait *prometheus.GaugeVec
+	nodesWaiting                prometheus.Gauge
 }
 
 func newClusterGauges() clusterGauges {
 	return clusterGauges{
 		services: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "mooring_services",
-			Help: "Services by state (serving, pending, degraded or refused) and reason.",
+			Help: "Services by state (serving, down, idle, pending, degraded or refused) and reason.",
 		}, []string{"state", "reason"}),
+		// Prometheus gives the labels namespace and service to what it scrapes.
+		down: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "mooring_service_down",
+			Help: "1 for each Service that is down. The others have no series.",
+		}, []string{"service_namespace", "service_name", "reason"}),
 		longestWait: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "mooring_longest_wait_seconds",
 			Help: "How long the oldest uninitialised Node, and the oldest pending Service, have waited.",
@@ -50,6 +56,7 @@ type clusterCollector struct{}
 func (clusterCollector) Describe(out chan<- *prometheus.Desc) {
 	gauges := newClusterGauges()
 	gauges.services.Describe(out)
+	gauges.down.Describe(out)
 	gauges.longestWait.Describe(out)
 	gauges.nodesWaiting.Describe(out)
 }
@@ -62,8 +69,11 @@ func (clusterCollector) Collect(out chan<- prometheus.Metric) {
 	cluster, gauges := (*read)(), newClusterGauges()
 	var serviceWait, nodeWait time.Duration
 	gauges.services.WithLabelValues(string(servicestate.Serving), "Serving").Set(0)
-	for _, status := range cluster.Services {
+	for name, status := range cluster.Services {
 		gauges.services.WithLabelValues(string(status.State), string(status.Reason)).Inc()
+		if status.State == servicestate.Down {
+			gauges.down.WithLabelValues(name.Namespace, name.Name, string(status.Reason)).Set(1)
+		}
 		if status.State == servicestate.Pending {
 			serviceWait = max(serviceWait, time.Since(status.Since))
 		}
@@ -75,6 +85,7 @@ func (clusterCollector) Collect(out chan<- prometheus.Metric) {
 	gauges.longestWait.WithLabelValues("Service").Set(serviceWait.Seconds())
 	gauges.longestWait.WithLabelValues("Node").Set(nodeWait.Seconds())
 	gauges.services.Collect(out)
+	gauges.down.Collect(out)
 	gauges.longestWait.Collect(out)
 	gauges.nodesWaiting.Collect(out)
 }

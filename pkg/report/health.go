@@ -3,6 +3,10 @@ package report
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"mooring.dev/mooring/cloud"
 )
 
@@ -40,3 +44,14 @@ var healthReasons = []cloud.Reason{
 
 // IsHealthReason tells Mooring's condition Healthy from another controller's of the same name.
 func IsHealthReason(reason cloud.Reason) bool { return slices.Contains(healthReasons, reason) }
+
+// SetHealth sets the condition Healthy which, unlike the others, can be unknown.
+func SetHealth(service *corev1.Service, status metav1.ConditionStatus, why cloud.Warning) {
+	meta.SetStatusCondition(&service.Status.Conditions, metav1.Condition{
+		Type: string(Healthy), Status: status, Reason: string(why.Reason), Message: clip(why.Message),
+		ObservedGeneration: service.Generation,
+	})
+}
+
+// OfLoadBalancer are the conditions that the Service controller keeps: all but Healthy and Published.
+var OfLoadBalancer = []ConditionType{Ready, SettingsApplied, Replacing, ShutdownDelay}

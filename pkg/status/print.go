@@ -39,7 +39,10 @@ func (r *Report) Page() *render.Page {
 		page.Line("")
 		rows := [][]string{{"SERVICE", "ADDRESS", "STATE", "REASON"}}
 		for _, s := range r.Services {
-			reason := lo.Ternary(s.State == servicestate.Serving, "", string(s.Reason))
+			reason := string(s.Reason)
+			if s.State == servicestate.Serving && s.Message == "" {
+				reason = ""
+			}
 			if first, _, _ := strings.Cut(s.Message, "\n"); first != "" {
 				reason += ": " + first
 			}

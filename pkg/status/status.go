@@ -16,12 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
-	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/identity"
-	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/nodes"
-	"mooring.dev/mooring/pkg/report"
-	"mooring.dev/mooring/pkg/servicestate"
 	"mooring.dev/mooring/pkg/snapshot"
 )
 
@@ -30,9 +26,6 @@ const (
 	nodePatience    = 5 * time.Minute
 	servicePatience = 10 * time.Minute
 )
-
-// Unmanaged is the state of a Service that was released, or that has no status from Mooring.
-const Unmanaged servicestate.State = "unmanaged"
 
 // Report is the whole screen.
 type Report struct {
@@ -63,15 +56,6 @@ type WaitingNode struct {
 	Broken  bool      `json:"broken"`
 }
 
-// Service is a Service that asks Mooring for a load balancer, or still has one.
-type Service struct {
-	Namespace string   `json:"namespace"`
-	Name      string   `json:"name"`
-	Addresses []string `json:"addresses,omitempty"`
-	servicestate.Status
-	Broken bool `json:"broken"`
-}
-
 // Read makes the report. It fails if it cannot list the Nodes or the Services.
 func Read(ctx context.Context, client kubernetes.Interface) (*Report, error) {
 	r, cluster := &Report{WaitingNodes: []WaitingNode{}, Services: []Service{}}, snapshot.New(client)
@@ -90,11 +74,7 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Report, error) {
 	r.addWaitingNodes(ctx, client, lo.Filter(allNodes, func(n *corev1.Node, _ int) bool {
 		return nodes.IsUninitialized(n) && !servicesOnly
 	}))
-	for _, service := range allServices {
-		if isShown(service, servicesOnly) {
-			r.Services = append(r.Services, judge(service))
-		}
-	}
+	r.addServices(ctx, client, allServices, servicesOnly)
 	slices.SortFunc(r.Services, func(a, b Service) int {
 		return cmp.Or(count(b.Broken)-count(a.Broken), cmp.Compare(a.Namespace, b.Namespace),
 			cmp.Compare(a.Name, b.Name))
@@ -102,16 +82,6 @@ func Read(ctx context.Context, client kubernetes.Interface) (*Report, error) {
 	r.Broken = count(r.Leader.Broken) + lo.CountBy(r.WaitingNodes, func(n WaitingNode) bool { return n.Broken }) +
 		lo.CountBy(r.Services, func(s Service) bool { return s.Broken })
 	return r, nil
-}
-
-// isShown goes by Mooring's conditions too, since only the config says which other classes it serves.
-func isShown(service *corev1.Service, servicesOnly bool) bool {
-	class := lo.FromPtr(service.Spec.LoadBalancerClass)
-	if class == "" && !servicesOnly {
-		class = loadbalancer.Class
-	}
-	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && class == loadbalancer.Class ||
-		report.Condition(service, report.SettingsApplied) != nil
 }
 
 func count(broken bool) int { return lo.Ternary(broken, 1, 0) }
@@ -179,35 +149,4 @@ func (r *Report) addWaitingNodes(ctx context.Context, client kubernetes.Interfac
 	slices.SortFunc(r.WaitingNodes, func(a, b WaitingNode) int {
 		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Name, b.Name))
 	})
-}
-
-// harmless are the reasons that describe a load balancer that works as it should.
-var harmless = []cloud.Reason{cloud.IgnoredSetting, cloud.NeedsUpgrade, cloud.NodesLeftOut}
-
-func judge(service *corev1.Service) Service {
-	s := Service{Namespace: service.Namespace, Name: service.Name, Addresses: loadbalancer.Published(service)}
-	var served bool
-	s.Status, served = servicestate.Of(service)
-	switch applied := report.Condition(service, report.SettingsApplied); {
-	case service.DeletionTimestamp != nil && s.Reason != report.DeletionBlocked:
-		s.Status = servicestate.Status{
-			State: servicestate.Pending, Reason: "Deleting", Since: service.DeletionTimestamp.Time,
-		}
-	case !served && applied != nil:
-		s.Status = servicestate.Status{State: Unmanaged, Reason: cloud.Reason(applied.Reason), Message: applied.Message}
-	case !served:
-		s.Status = servicestate.Status{
-			State: Unmanaged, Reason: "NoStatus",
-			Message: "it is left to another controller, or Mooring has not seen it yet",
-		}
-	}
-	switch s.State {
-	case servicestate.Refused:
-		s.Broken = true
-	case servicestate.Degraded:
-		s.Broken = !slices.Contains(harmless, s.Reason)
-	case servicestate.Pending:
-		s.Broken = time.Since(s.Since) > servicePatience
-	}
-	return s
 }

@@ -35,6 +35,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # This tells a workload that is scaled to zero from a selector that matches nothing.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, replicasets]
+    verbs: [list]
   {{- if ((.Values.config.aws).loadBalancerController).replace }}
   # This is for taking over from the AWS Load Balancer Controller.
   - apiGroups: [elbv2.k8s.aws]

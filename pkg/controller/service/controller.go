@@ -22,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/cloud/reconcile"
 	"mooring.dev/mooring/pkg/controller/readiness"
 	"mooring.dev/mooring/pkg/core"
 	"mooring.dev/mooring/pkg/finalizer"
@@ -59,6 +60,8 @@ type Options struct {
 	CheckDrift bool
 	// Firewall is nil if there is none.
 	Firewall Firewall
+	// ObservePools, if set, is told a Service's target pools whenever they may have changed.
+	ObservePools func(*corev1.Service, []reconcile.WatchedPool)
 }
 
 // key tells a Service from an earlier one of the same name.
@@ -197,6 +200,9 @@ func (c *Controller) process(ctx context.Context, k key) {
 		}
 		r.took = time.Since(began)
 		s.record(due.task, r, time.Now())
+		if due.task == taskStatus && c.options.ObservePools != nil {
+			c.options.ObservePools(s.service, s.memory.WatchedPools())
+		}
 		next := s.next(now)
 		logPass(k, due, r, next)
 		due = next

@@ -19,8 +19,11 @@ func (c *Controller) runDelete(ctx context.Context, s *state) result {
 	if hasOtherController {
 		if !s.mayOwn {
 			changed, err := c.reconciler.ChangedClass(ctx, service)
-			if !changed {
+			if err != nil {
 				return s.resultWith(ran, err)
+			}
+			if !changed {
+				return c.leaveToOther(ctx, s)
 			}
 		}
 		service = service.DeepCopy()
@@ -48,6 +51,26 @@ func (c *Controller) runDelete(ctx context.Context, s *state) result {
 	return r
 }
 
+// leaveToOther takes Mooring's conditions off a Service whose new controller keeps the load balancer.
+func (c *Controller) leaveToOther(ctx context.Context, s *state) result {
+	if report.Condition(s.service, report.SettingsApplied) == nil {
+		return s.resultWith(ran, nil)
+	}
+	wanted := s.service.DeepCopy()
+	report.RemoveConditions(wanted, report.OfLoadBalancer...)
+	if !c.core.Handover.Selects(s.service) && hasFinalizer(s.service) {
+		// Other controllers use the same finalizer, so only this shows that Mooring must delete the load balancer.
+		wanted.Status.Conditions = append(wanted.Status.Conditions, *report.Condition(s.service, report.SettingsApplied))
+		report.SetCondition(wanted, report.SettingsApplied, "", cloud.Warnf(report.Released,
+			"the Service has another controller's class, so Mooring only deletes its load balancer when it is deleted"))
+	}
+	err := c.writeStatus(ctx, s.service, wanted)
+	if errors.Is(err, errGone) {
+		err = nil
+	}
+	return s.resultWith(ran, err)
+}
+
 // finishDeletion takes Mooring's status and finalizer off the Service, and returns it as it then is.
 func (c *Controller) finishDeletion(
 	ctx context.Context, service *corev1.Service, keepAddress bool,
@@ -60,7 +83,7 @@ func (c *Controller) finishDeletion(
 		if !keepAddress {
 			wanted.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 		}
-		report.RemoveConditions(wanted, report.Replacing, report.Ready, report.SettingsApplied, report.ShutdownDelay)
+		report.RemoveConditions(wanted, report.OfLoadBalancer...)
 		err = c.writeStatus(ctx, service, wanted)
 	}
 	if err == nil {
