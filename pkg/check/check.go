@@ -13,6 +13,7 @@ import (
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/config"
 	"mooring.dev/mooring/pkg/core"
+	"mooring.dev/mooring/pkg/health"
 	"mooring.dev/mooring/pkg/identity"
 	"mooring.dev/mooring/pkg/render"
 	"mooring.dev/mooring/pkg/snapshot"
@@ -101,6 +102,7 @@ func (r *Report) Online(ctx context.Context, settings *config.Config, cluster *s
 			r.nodes(ctx, c)
 			r.handover(ctx, c, cluster)
 			r.switchToServicesOnly(c)
+			r.healthPort(ctx, c, health.NewProber(health.Host{}))
 		}
 	}
 	r.Findings = append(r.Findings, open.Backend.Check(ctx, id)...)
