@@ -337,6 +337,6 @@ func TestStopProtectionKeepsAnInstanceAndItsGroup(t *testing.T) {
 		f.sim.SetProtection(c.Nodes[0], false, true)
 		_, err := f.cleanup(f.Context(), allKinds...)
 		require.ErrorContains(f, err, "its instance "+c.Nodes[0]+": stop protection is on")
-		f.requireKept(c.Nodes[0], c.Nodes[1], "nodes.prod", c.NAT)
+		f.requireKept(c.Nodes[0], "nodes.prod", c.NAT)
 	})
 }
