@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
-	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/samber/lo"
 
 	"mooring.dev/mooring/cloud"
@@ -43,25 +40,20 @@ func (p *Planner) readClientIPsOf(ctx context.Context, groups []*model.TargetGro
 		if _, known := p.clientIPs[group.Name]; known || !group.ByAddress() {
 			return nil, nil
 		}
-		input := &elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &group.ARN}
-		out, err := p.Writer.API.ELBv2.DescribeTargetGroupAttributes(ctx, input)
+		attributes, err := p.Snapshot.TargetGroupAttributes(ctx, group.ARN)
 		if api.Forbidden(err) {
 			return nil, nil
 		}
 		if err != nil {
 			return nil, api.IgnoreNotFound(err)
 		}
-		preserves := model.CarriesUDP(group.Protocol) || slices.ContainsFunc(out.Attributes, turnsOnClientIPs)
+		preserves := model.CarriesUDP(group.Protocol) || attributes[model.AttributeClientIP] == "true"
 		return []answer{{group.Name, preserves}}, nil
 	})
 	for _, found := range answers {
 		p.clientIPs[found.group] = found.preserves
 	}
 	return err
-}
-
-func turnsOnClientIPs(attribute elbv2types.TargetGroupAttribute) bool {
-	return aws.ToString(attribute.Key) == model.AttributeClientIP && aws.ToString(attribute.Value) == "true"
 }
 
 // checkSharedPodPorts is for an NLB without security groups. A node rule names a port and not a pod, so all pods that

@@ -223,6 +223,6 @@ func (f *found) Describe(ctx context.Context, existing cloud.Candidate) (summary
 		return summary, nil
 	}
 	summary.Type = string(lb.V2.Type)
-	summary.Listeners, err = nlb.Describe(ctx, f.provider.writer.API.ELBv2, f.snapshot, lb)
+	summary.Listeners, err = nlb.Describe(ctx, f.snapshot, lb)
 	return summary, err
 }

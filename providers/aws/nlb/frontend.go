@@ -3,10 +3,10 @@ package nlb
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"mooring.dev/mooring/cloud"
@@ -31,7 +31,7 @@ type route struct {
 func Compare(
 	ctx context.Context, b *plan.Builder, groups *access.Planner, place *subnets.Placement,
 ) (cloud.Comparison, error) {
-	listeners, err := describeListeners(ctx, b.Writer.API.ELBv2, b.Live)
+	listeners, err := b.Snapshot.Listeners(ctx, b.Live)
 	if err != nil {
 		return cloud.Comparison{}, err
 	}
@@ -83,18 +83,12 @@ func readRoute(ctx context.Context, b *plan.Builder, listener elbv2types.Listene
 	live.targetProtocol = live.group.Protocol
 
 	attributes := live.group.DefaultAttributes()
-	out, err := b.Writer.API.ELBv2.DescribeTargetGroupAttributes(ctx,
-		&elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
-	switch {
-	case api.Forbidden(err):
-		// The IAM policy of cloud-provider-aws lacks this call, so the defaults must do.
-	case err != nil:
+	found, err := b.Snapshot.TargetGroupAttributes(ctx, arn)
+	// The IAM policy of cloud-provider-aws lacks this call, so the defaults must do.
+	if err != nil && !api.Forbidden(err) {
 		return live, err
-	default:
-		for _, attribute := range out.Attributes {
-			attributes[aws.ToString(attribute.Key)] = aws.ToString(attribute.Value)
-		}
 	}
+	maps.Copy(attributes, found)
 	live.proxyHeader = attributes[model.AttributeProxy] == "true"
 	live.clientIP = attributes[model.AttributeClientIP] == "true"
 	return live, nil

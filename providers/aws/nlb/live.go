@@ -7,12 +7,9 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
-	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
-	"mooring.dev/mooring/providers/aws/api"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/plan"
 	"mooring.dev/mooring/providers/aws/snapshot"
@@ -39,28 +36,9 @@ func usedGroups(b *plan.Builder) []*model.TargetGroup {
 	return slices.DeleteFunc(b.Snapshot.UsedBy(b.Live), b.Inherited)
 }
 
-// describeListeners returns none for a nil load balancer.
-func describeListeners(
-	ctx context.Context, client *elbv2.Client, lb *snapshot.LoadBalancer,
-) ([]elbv2types.Listener, error) {
-	if lb == nil {
-		return nil, nil
-	}
-	read := func(token *string) (*elbv2.DescribeListenersOutput, error) {
-		return client.DescribeListeners(ctx, &elbv2.DescribeListenersInput{
-			LoadBalancerArn: new(string(lb.ID)),
-			PageSize:        aws.Int32(api.ELBPageSize),
-			Marker:          token,
-		})
-	}
-	return api.PagesTwice(read, func(page *elbv2.DescribeListenersOutput) ([]elbv2types.Listener, *string) {
-		return page.Listeners, page.NextMarker
-	})
-}
-
 // readListeners also looks up the target groups that they use, if a listing has missed any.
 func (p *planner) readListeners(ctx context.Context) error {
-	listeners, err := describeListeners(ctx, p.client, p.Live)
+	listeners, err := p.Snapshot.Listeners(ctx, p.Live)
 	if err != nil {
 		return err
 	}
@@ -174,10 +152,8 @@ func (p *planner) pools() []cloud.TargetPool {
 }
 
 // Describe returns a live load balancer's listeners.
-func Describe(
-	ctx context.Context, client *elbv2.Client, s *snapshot.Snapshot, lb *snapshot.LoadBalancer,
-) ([]cloud.ListenerSummary, error) {
-	listeners, err := describeListeners(ctx, client, lb)
+func Describe(ctx context.Context, s *snapshot.Snapshot, lb *snapshot.LoadBalancer) ([]cloud.ListenerSummary, error) {
+	listeners, err := s.Listeners(ctx, lb)
 	if err != nil {
 		return nil, err
 	}

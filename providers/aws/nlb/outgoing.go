@@ -14,7 +14,7 @@ const proxyVersion = 2
 
 // LiveHandling says what a live load balancer does to each port's traffic.
 func LiveHandling(ctx context.Context, b *plan.Builder) (map[int32]cloud.Handling, error) {
-	listeners, err := describeListeners(ctx, b.Writer.API.ELBv2, b.Live)
+	listeners, err := b.Snapshot.Listeners(ctx, b.Live)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 
 // ListenerTags reads the listeners and their tags. It returns none where listeners cannot have tags.
 func ListenerTags(ctx context.Context, b *plan.Builder) ([]tags.Resource, error) {
-	listeners, err := describeListeners(ctx, b.Writer.API.ELBv2, b.Live)
+	listeners, err := b.Snapshot.Listeners(ctx, b.Live)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package nlb
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -46,8 +47,7 @@ func (p *planner) readGroupAttributes(ctx context.Context, port *port) error {
 	if !needed && (staysAsFound || p.Writer.Refused.Has(readAttributesAction)) {
 		return nil
 	}
-	input := &elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &port.found.ARN}
-	out, err := p.client.DescribeTargetGroupAttributes(ctx, input)
+	found, err := p.Snapshot.TargetGroupAttributes(ctx, port.found.ARN)
 	if api.Forbidden(err) && !needed {
 		p.Writer.Refused.Set(readAttributesAction, true)
 		return nil
@@ -56,9 +56,7 @@ func (p *planner) readGroupAttributes(ctx context.Context, port *port) error {
 		return err
 	}
 	port.attributes = port.want.DefaultAttributes()
-	for _, attribute := range out.Attributes {
-		port.attributes[aws.ToString(attribute.Key)] = aws.ToString(attribute.Value)
-	}
+	maps.Copy(port.attributes, found)
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/samber/lo"
 
 	"mooring.dev/mooring/cloud"
@@ -41,7 +42,9 @@ type Snapshot struct {
 	// Whole is set by ReadAll.
 	Whole bool
 
-	reader *Reader
+	reader          *Reader
+	listeners       answers[[]elbv2types.Listener]
+	groupAttributes answers[map[string]string]
 	// adopted overrides the owner of a load balancer that is being adopted.
 	adopted map[cloud.ResourceID]cloud.OwnerTags
 }
