@@ -102,6 +102,8 @@ func New(ctx context.Context, open core.Cloud, kube Kubernetes, options Options)
 	a.add(a.refreshInventory)
 
 	kube.Informers.Start(ctx.Done())
+	waitForReads := a.readAhead(ctx)
+	a.add(func(context.Context) { waitForReads() })
 	kube.Informers.WaitForCacheSync(ctx.Done())
 	return a, ctx.Err()
 }

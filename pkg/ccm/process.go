@@ -134,6 +134,7 @@ func (p *process) checkStart(ctx context.Context) error {
 	defer cancel()
 	var err error
 	p.cloud, err = core.Open(ctx, p.settings, func(operation string, took time.Duration, err error) {
+		klog.V(4).InfoS("Called the cloud", "operation", operation, "took", took.Round(time.Millisecond), "err", err)
 		metrics.ObserveRequest(operation, took, err)
 		p.guard.observe(took, cloud.KindOf(err) == cloud.Unknown)
 	})

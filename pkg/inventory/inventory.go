@@ -51,6 +51,8 @@ type Inventory struct {
 	mu      sync.RWMutex
 	entries map[cloud.InstanceID]entry
 	watches []func(cloud.InstanceID)
+	// filled is closed when Fill ends. It is nil before Fill begins.
+	filled <-chan struct{}
 }
 
 // entry has no instance if that is Gone, or was never seen. Get then asks the cloud again.
@@ -106,6 +108,9 @@ func (v *Inventory) Get(ctx context.Context, id cloud.InstanceID, maxAge time.Du
 func (v *Inventory) GetAll(ctx context.Context, ids []cloud.InstanceID, maxAge time.Duration) (Answer, error) {
 	answer := make(Answer, len(ids))
 	since := time.Now().Add(-maxAge)
+	if maxAge == AnyAge {
+		v.waitForFill(ctx)
+	}
 	missing := v.cached(ids, since, answer)
 	if maxAge == AnyAge && len(missing) > 0 && !v.misses.AllowN(time.Now(), len(missing)) {
 		// If the listing fails, asking by ID may still work.
@@ -140,6 +145,32 @@ func (v *Inventory) cached(ids []cloud.InstanceID, since time.Time, into Answer)
 		}
 	}
 	return missing
+}
+
+// Fill lists the cluster's instances before they are asked for. Lookups that come meanwhile
+// wait for that listing, but not for long, since it may be hung.
+func (v *Inventory) Fill(ctx context.Context) error {
+	filling, stop := context.WithTimeout(ctx, burstListingAge)
+	defer stop()
+	v.mu.Lock()
+	v.filled = filling.Done()
+	v.mu.Unlock()
+	_, err := v.tagged.Get(ctx, burstListingAge)
+	return err
+}
+
+// waitForFill returns at once unless Fill is running.
+func (v *Inventory) waitForFill(ctx context.Context) {
+	v.mu.RLock()
+	filled := v.filled
+	v.mu.RUnlock()
+	if filled == nil {
+		return
+	}
+	select {
+	case <-filled:
+	case <-ctx.Done():
+	}
 }
 
 // Refresh reads the given instances again, and forgets those that are neither

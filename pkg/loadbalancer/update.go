@@ -49,6 +49,9 @@ func (r *Reconciler) UpdateTargets(
 }
 
 func (p *pass) updateTargets(ctx context.Context) Result {
+	if !p.memory.HasPools() && !p.memory.Status.Known && len(Published(p.service)) > 0 {
+		return p.findAndUpdateTargets(ctx)
+	}
 	request := p.Read(p.service)
 	selection, err := p.selectFrom(ctx, p.service, &request, p.nodes, p.memory.targets)
 	if err != nil {
@@ -57,16 +60,11 @@ func (p *pass) updateTargets(ctx context.Context) Result {
 	if reason := p.whySelectionNeedsSync(selection, request); reason != "" {
 		return Result{NeedsSync: reason}
 	}
-
-	switch {
-	case p.memory.HasPools():
-		return p.updatePools(ctx, request.Spec, selection)
-	case !p.memory.Status.Known && len(request.Spec.Published) > 0:
-		return p.findAndUpdateTargets(ctx)
-	default:
+	if !p.memory.HasPools() {
 		// The Service has no load balancer, and these targets will not get it one.
 		return Result{}
 	}
+	return p.updatePools(ctx, request.Spec, selection)
 }
 
 // updatePools plans the remembered pools, and checks their owner before it writes.

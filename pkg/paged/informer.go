@@ -28,6 +28,9 @@ type Options struct {
 	// Example is an object of the resource's type.
 	Example                      runtime.Object
 	LabelSelector, FieldSelector string
+	// Few means that the selectors leave few objects. They are then listed at once from the API
+	// server's cache. For pages, it may read and decode every object in etcd.
+	Few bool
 	// Shrink returns what is kept of an object, as a runtime.Object. It may get its own result again.
 	Shrink   cache.TransformFunc
 	Indexers cache.Indexers
@@ -53,7 +56,11 @@ func NewInformer[L runtime.Object](client kubernetes.Interface, api API[L], opti
 	source := &cache.ListWatch{
 		// Only a list of the newest state is sure to be paged.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			list, _, err := pages.List(ctx, metav1.ListOptions{})
+			var request metav1.ListOptions
+			if options.Few {
+				request.ResourceVersion = "0"
+			}
+			list, _, err := pages.List(ctx, request)
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, request metav1.ListOptions) (watch.Interface, error) {

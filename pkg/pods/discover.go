@@ -46,6 +46,7 @@ func (w *Watcher) watchOnceGated(ctx context.Context) {
 	pending := newLazyInformer(w.client, w.client.CoreV1().Pods(metav1.NamespaceAll), paged.Options{
 		Example:       &corev1.Pod{},
 		FieldSelector: "status.phase=Pending",
+		Few:           true,
 	})
 	// This fails only on an informer that has stopped.
 	_ = loop.Watch(pending, func(_, after *Pod) { stopIfGated(after) })

@@ -38,7 +38,8 @@ func newLazyInformer[L runtime.Object](
 		SharedIndexInformer: paged.NewInformer(client, api, options),
 		starting:            semaphore.NewWeighted(1),
 		probe: func(ctx context.Context) error {
-			_, err := api.List(ctx, metav1.ListOptions{Limit: 1})
+			// The API server answers this from its cache. For a first page, etcd would count every object.
+			_, err := api.List(ctx, metav1.ListOptions{ResourceVersion: "0", FieldSelector: "metadata.name=none"})
 			return Explain(err)
 		},
 	}

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"mooring.dev/mooring/pkg/loop"
 )
 
 const (
@@ -85,10 +87,10 @@ func (u *warmUp) pods(
 func (u *warmUp) read(
 	ctx context.Context, service *corev1.Service, names []string, urgent bool,
 ) (map[string]*Pod, error) {
-	select {
-	case <-time.After(quickSync):
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if !urgent {
+		if err := loop.Sleep(ctx, quickSync); err != nil {
+			return nil, err
+		}
 	}
 	var mu sync.Mutex
 	found := make(map[string]*Pod, len(names))
