@@ -22,10 +22,11 @@ Pod routes are not shown, nor the firewall ports of a load balancer yet to be ma
 Given a Service or a namespace, it shows only those Services, and reads only what
 they need. Changes to Nodes and to the node firewall are then left out.
 
-Exit status: 0 for no changes, 2 for some, 1 for errors.`,
+Exit status: 0 for no changes, 2 for some, 1 for errors. With --fail-on-refusal, a
+refused Service or Node is an error too.`,
 		Example: `  mooring plan
   mooring plan shop/web
-  mooring plan -n shop
+  mooring plan -n shop --fail-on-refusal
   mooring plan --cloud-provider=aws --cloud-config=cloud.conf -o json`,
 		Args: cobra.MaximumNArgs(1),
 	}
@@ -34,6 +35,7 @@ Exit status: 0 for no changes, 2 for some, 1 for errors.`,
 	format := addOutputFlag(command)
 	namespace := command.Flags().StringP("namespace", "n", "",
 		"plan only this namespace's Services; for a NAME without one, by default the context's")
+	failOnRefusal := command.Flags().Bool("fail-on-refusal", false, "exit with 1 if anything is refused, as for CI")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		scope, err := planScope(args, *namespace, kube)
 		if err != nil {
@@ -49,6 +51,8 @@ Exit status: 0 for no changes, 2 for some, 1 for errors.`,
 		switch {
 		case report.Errors > 0:
 			return fmt.Errorf("the plan is incomplete: %s", render.Count(report.Errors, "error"))
+		case report.Refusals > 0 && *failOnRefusal:
+			return fmt.Errorf("the plan has %s", render.Count(report.Refusals, "refusal"))
 		case report.Changes > 0:
 			return errChanges
 		}
