@@ -9,13 +9,18 @@ import (
 	"mooring.dev/mooring/cloud"
 )
 
-// grade sorts problems into Warnings and one refusal. Only a load balancer that already
-// serves the Service puts up with an unsafe problem: to stop updating it would not
+// Refuses reports whether the problem stops the Service's settings. Only a load balancer that
+// already serves the Service puts up with an unsafe problem: to stop updating it would not
 // make it any safer.
+func Refuses(problem cloud.Problem, serving bool) bool {
+	return problem.Severity == cloud.Blocking || problem.Severity == cloud.Unsafe && !serving
+}
+
+// grade sorts problems into Warnings and one refusal.
 func grade(problems []cloud.Problem, serving bool) (warnings []cloud.Warning, refusal error) {
 	var refusals []error
 	for _, problem := range lo.Uniq(problems) {
-		if problem.Severity == cloud.Blocking || problem.Severity == cloud.Unsafe && !serving {
+		if Refuses(problem, serving) {
 			refusals = append(refusals, &cloud.Refusal{Warning: problem.Warning})
 		} else {
 			warnings = append(warnings, problem.Warning)

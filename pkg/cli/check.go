@@ -15,6 +15,7 @@ import (
 	"mooring.dev/mooring/pkg/config"
 	"mooring.dev/mooring/pkg/core"
 	"mooring.dev/mooring/pkg/identity"
+	"mooring.dev/mooring/pkg/manifest"
 	"mooring.dev/mooring/pkg/render"
 )
 
@@ -24,6 +25,8 @@ type checkCommand struct {
 	kube                kubeFlags
 	format              *output
 	offline, trial, yes bool
+	files               []string
+	namespace           string
 	report              check.Report
 }
 
@@ -35,6 +38,10 @@ func newCheck(program Program) *cobra.Command {
 identity, any other cloud controller that is still running, and what could not be
 tested. It uses the credentials of this machine, and writes nothing.
 
+With --offline it checks the config alone. With -f too, it checks each Service in
+manifests as the controller would, and needs no cluster, cloud or credentials. Give
+it the cluster's config, so that its defaults, networks and policy apply.
+
 With --trial it tests the cloud's API instead, on one real load balancer that it
 makes, edits and deletes. That costs money, so it only says what it would make
 unless you add --yes.
@@ -42,6 +49,7 @@ unless you add --yes.
 Exit status: 0 if there is no fault, else 1. Warnings do not count.`,
 		Example: `  mooring check
   mooring check --offline --cloud-provider=aws --cloud-config=cloud.conf
+  helm template shop ./chart | mooring check --offline --cloud-config=mooring.yaml -n shop -f -
   mooring check --cloud-config=mooring.yaml --trial --yes`,
 		Args: cobra.NoArgs,
 	}
@@ -51,6 +59,9 @@ Exit status: 0 if there is no fault, else 1. Warnings do not count.`,
 	}
 	flags := command.Flags()
 	flags.BoolVar(&c.offline, "offline", false, "check the config alone, and print it as understood")
+	flags.StringArrayVarP(&c.files, "filename", "f", nil,
+		"with --offline, check the Services in this `file` or folder; - is standard input; may be repeated")
+	flags.StringVarP(&c.namespace, "namespace", "n", "", "with -f, the `namespace` of Services that name none")
 	flags.BoolVar(&c.trial, "trial", false, "test the cloud's API on one internal load balancer, which costs money")
 	flags.BoolVarP(&c.yes, "yes", "y", false, "with --trial, make it, and not only say what would be made")
 	command.RunE = func(command *cobra.Command, _ []string) error { return c.run(command.Context()) }
@@ -63,6 +74,12 @@ func (c *checkCommand) run(ctx context.Context) error {
 		return errors.New("--trial does not go with --offline")
 	case c.yes && !c.trial:
 		return errors.New("--yes works only with --trial; without that, nothing is written")
+	case len(c.files) > 0 && !c.offline:
+		return errors.New("-f works only with --offline; for Services that are applied, use `mooring plan`")
+	case c.namespace != "" && len(c.files) == 0:
+		return errors.New("--namespace works only with -f")
+	case len(c.files) > 0:
+		return c.runOnManifests()
 	case c.trial:
 		return c.runTrial(ctx)
 	case c.offline:
@@ -97,6 +114,29 @@ func (c *checkCommand) finish() error {
 		return err
 	}
 	return ccm.ErrReported
+}
+
+func (c *checkCommand) runOnManifests() error {
+	settings, err := c.cloud.load()
+	if err != nil {
+		c.report.Config(settings, err)
+		return c.finish()
+	}
+	var items []manifest.Item
+	for _, path := range c.files {
+		items = append(items, manifest.Read(path, c.InOrStdin())...)
+	}
+	report, err := check.Manifests(settings, items, c.namespace)
+	if err != nil {
+		return err
+	}
+	if err := c.format.print(c.Command, report); err != nil {
+		return err
+	}
+	if report.Refused > 0 || len(report.Unreadable) > 0 {
+		return ccm.ErrReported
+	}
+	return nil
 }
 
 func (c *checkCommand) runTrial(ctx context.Context) error {

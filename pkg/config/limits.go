@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	yamlv3 "go.yaml.in/yaml/v3"
+	"mooring.dev/mooring/pkg/input"
 )
 
 // These limits are far above what any real config needs.
@@ -23,43 +23,7 @@ const (
 	maxMessageLength = 1000
 )
 
-// checkYAMLSize measures a document without expanding its aliases in memory.
-func checkYAMLSize(document []byte) error {
-	var root yamlv3.Node
-	if err := yamlv3.Unmarshal(document, &root); err != nil {
-		return err
-	}
-	return new(yamlSize).add(&root)
-}
-
-// yamlSize is how large a document is once its aliases are expanded.
-type yamlSize struct{ values, bytes int }
-
-// add fails as soon as a limit is passed, so it also ends on an alias that contains itself.
-func (s *yamlSize) add(node *yamlv3.Node) error {
-	s.values++
-	s.bytes += len(node.Value)
-	switch {
-	case s.values > maxValues:
-		return fmt.Errorf("the config has more than the limit of %d keys and values, "+
-			"counting each use of an alias", maxValues)
-	case s.bytes > maxFileSize:
-		return errors.New("with its aliases expanded, the config is larger than the limit of 1 MiB")
-	case node.Kind == yamlv3.AliasNode:
-		return s.add(node.Alias)
-	}
-	for i, child := range node.Content {
-		before := s.bytes
-		if err := s.add(child); err != nil {
-			return err
-		}
-		isKey := node.Kind == yamlv3.MappingNode && i%2 == 0
-		if isKey && s.bytes-before > maxKeyLength {
-			return fmt.Errorf("the key on line %d is longer than the limit of %d bytes", child.Line, maxKeyLength)
-		}
-	}
-	return nil
-}
+var yamlLimits = input.YAMLLimits{Subject: "the config", Values: maxValues, MiB: 1, KeyLength: maxKeyLength}
 
 func checkINISize(text string) error {
 	settings := 0

@@ -1,18 +1,16 @@
 package config
 
 import (
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/pkg/input"
 )
 
 // External is the --cloud-provider that leaves the choice to the config file.
@@ -115,13 +113,12 @@ func readText(path string) (string, error) {
 		return "", fmt.Errorf("read --cloud-config: %w", err)
 	}
 	defer file.Close()
-	plain := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	content, err := io.ReadAll(io.LimitReader(plain, maxFileSize+1))
+	text, err := input.Text(file, maxFileSize)
+	if errors.Is(err, input.ErrTooLarge) {
+		return "", fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+	}
 	if err != nil {
 		return "", fmt.Errorf("read --cloud-config: %w", err)
 	}
-	if len(content) > maxFileSize {
-		return "", fmt.Errorf("%s is larger than the limit of 1 MiB", path)
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)), nil
+	return text, nil
 }

@@ -32,7 +32,7 @@ func parseYAML(text string) (mapping, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if err := checkYAMLSize(document); err != nil {
+		if err := yamlLimits.Check(document); err != nil {
 			return nil, explainSpaces(err, text)
 		}
 		asJSON, err := yaml.YAMLToJSONStrict(document)

@@ -119,14 +119,10 @@ func (p *Planner) planOnce(
 	p.firstRead.CompareAndSwap(nil, new(time.Now()))
 	plan.listingAge = min(options.MaxAge, time.Since(*p.firstRead.Load()))
 
-	problems := reconcile.Blocking(plan.request.Refusal)
-	for _, warning := range plan.request.Unsafe {
-		problems = append(problems, cloud.Problem{Warning: warning, Severity: cloud.Unsafe})
-	}
 	plan.Decision = reconcile.Plan(ctx, p.Backend, reconcile.Request{
 		Spec:         *spec,
 		Grants:       p.grants(*spec),
-		Problems:     problems,
+		Problems:     plan.request.problems(),
 		Unwanted:     plan.Selection.all,
 		UnwantedPods: plan.Selection.pods.unwanted,
 		Check:        func(planned *cloud.Plan) []cloud.Problem { return p.checkExposure(*spec, planned) },

@@ -37,6 +37,23 @@ func (b *builder) checkCombinations() {
 	if b.Kind == NLB && !b.hasSecurityGroups() {
 		b.checkSourcesWithoutGroups()
 	}
+	b.checkAddresses()
+}
+
+// checkAddresses reports fixed addresses that do not go with the load balancer's scheme.
+func (b *builder) checkAddresses() {
+	internal := b.Internal
+	if b.existing != nil {
+		internal = b.existing.Internal
+	}
+	if len(b.ElasticIPs) > 0 && internal {
+		b.problemf(cloud.Unsafe, cloud.InvalidSetting,
+			"annotation %s needs a public load balancer; remove it", KeyEIPs)
+	}
+	if len(b.PrivateIPs) > 0 && !internal {
+		b.problemf(cloud.Unsafe, cloud.InvalidSetting,
+			"annotation %s needs an internal load balancer; remove it", KeyPrivateIPs)
+	}
 }
 
 func (b *builder) hasSecurityGroups() bool {

@@ -109,13 +109,8 @@ func (p *Placement) chooseAddresses(ctx context.Context) error {
 	missing := slices.Concat(newElasticIPs, newPrivateIPs)
 	var err error
 	switch {
-	case len(want.ElasticIPs) > 0 && p.b.Plan.Internal:
-		p.b.Problemf(cloud.Unsafe, cloud.InvalidSetting,
-			"annotation %s needs a public load balancer; remove it", model.KeyEIPs)
-		return nil
-	case len(want.PrivateIPs) > 0 && !p.b.Plan.Internal:
-		p.b.Problemf(cloud.Unsafe, cloud.InvalidSetting,
-			"annotation %s needs an internal load balancer; remove it", model.KeyPrivateIPs)
+	case len(want.ElasticIPs) > 0 && p.b.Plan.Internal, len(want.PrivateIPs) > 0 && !p.b.Plan.Internal:
+		// The model has reported that.
 		return nil
 	case len(added) == 0 && len(missing) > 0:
 		p.b.Report(model.NeedsReplacement(
