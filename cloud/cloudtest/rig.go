@@ -37,6 +37,8 @@ type rig struct {
 	unwantedPods []cloud.Target
 	grants       reconcile.Grants
 	nodePort     int32
+	// retains is mooring.dev/retain, on every Service.
+	retains bool
 	// beforeWrite, if set, is the write guard of each sync.
 	beforeWrite func() error
 

@@ -49,6 +49,8 @@ func (r *rig) request(spec *cloud.Spec) reconcile.Request {
 	memory := r.memoryOf(spec)
 	request := reconcile.Request{Spec: *spec, Grants: r.grants, Unwanted: r.unwanted, Targets: &memory.targets}
 	request.Spec.Known, request.UnwantedPods = memory.known, r.unwantedPods
+	request.Retain = r.retains
+	request.Retire = r.retirer(spec)
 	return request
 }
 

@@ -43,6 +43,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		// A path is promised only from the next rest on, so rests are more frequent.
 		"short rest": func(*rapid.T) { m.rest(false) },
 		"roll out":   m.rollOut, "stale instances": m.staleInstances, "move": m.move,
+		"replace load balancer": m.replaceBalancer,
 	}
 	for name, edit := range map[string]func(*rapid.T){
 		"create Service": m.createService, "edit Service": m.editService, "switch pool": m.switchPool,

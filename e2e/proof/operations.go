@@ -79,6 +79,12 @@ var operations = []operation{
 	{name: "adopt with other node ports", applies: hasTargetGroups, needsNeighbour: true,
 		given: steps{started, released(false)}, begin: adoptReleased},
 
+	{name: "replace the load balancer", given: steps{served}, begin: onWeb((*cluster).replaceBalancer)},
+	{name: "replace and retain", given: steps{served}, begin: onWeb((*cluster).replaceAndRetain)},
+	{name: "undo a replacement", given: steps{served, overlapping}, begin: undoOverlap},
+	{name: "replace with the other kind", applies: hasLikeKinds, given: steps{inherited, started},
+		begin: onWeb((*cluster).replaceKind)},
+
 	{name: "take over", applies: hasOlderController, given: steps{inherited}, begin: mayStart},
 	{name: "edit after a takeover", applies: hasOlderController, given: steps{inherited, started},
 		begin: func(c *cluster) {

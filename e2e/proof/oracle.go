@@ -99,7 +99,7 @@ func (c *cluster) converged() ([]func(), error) {
 				s.settledOn = settledKind(s, *balancer)
 			})
 		}
-		if err := c.serviceConverged(s, object, balancer); err != nil {
+		if err := cmp.Or(replacementEnded(s, object), c.serviceConverged(s, object, balancer)); err != nil {
 			return nil, fmt.Errorf("the Service %s: %w", s.name(), err)
 		}
 		facts = append(facts, func() { s.replaced = false })

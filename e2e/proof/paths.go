@@ -248,6 +248,7 @@ func (c *cluster) wantedPaths() sets.Set[path] {
 	paths := sets.New[path]()
 	for _, s := range c.services {
 		paths.Insert(s.clientPaths()...)
+		paths.Insert(s.formerPaths()...)
 		if s.arriving != nil {
 			paths.Insert(s.arriving.paths...)
 		}

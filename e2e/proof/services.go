@@ -45,6 +45,9 @@ type service struct {
 	replaced bool
 	// arriving is the move that brings its load balancer from another cluster, while that lasts.
 	arriving *move
+	// former is set while its load balancer may be replaced. mustMove means that it must get another address.
+	former   *formerAddress
+	mustMove bool
 	// settledOn is the kind of target that all its listeners surely have, if there is one.
 	settledOn cloud.TargetKind
 
@@ -289,6 +292,10 @@ func (c *cluster) delete(s *service) {
 	// The garbage collector does this.
 	c.writeSlices(s, nil)
 	if s.adopting != "" {
+		c.mayKeep++
+	}
+	if s.former != nil && s.manifest.Annotations[retainKey] != "" {
+		// Both of its load balancers are released.
 		c.mayKeep++
 	}
 }
