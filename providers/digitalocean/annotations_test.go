@@ -53,7 +53,7 @@ func FuzzAnnotations(f *testing.F) {
 		live := &loadBalancer{LoadBalancer: godo.LoadBalancer{
 			Name: want.Name, Type: want.Type, Network: want.Network, SizeSlug: want.SizeSlug, SizeUnit: want.SizeUnit,
 			ForwardingRules: want.ForwardingRules,
-		}, owner: initialName{blue, spec.Service.UID}.ownerTags()}
+		}, owner: initialName{cluster: blue, service: spec.Service.UID}.ownerTags()}
 		again := newBuilder(*spec, live)
 		again.build(env)
 		require.False(t, again.blocked())
