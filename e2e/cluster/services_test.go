@@ -32,6 +32,7 @@ var serviceTests = map[string]struct {
 	"pool-switch":       {run: testPoolSwitch},
 	"nodes-to-pods":     {run: testNodesToPods, applies: targetsPods},
 	"pods-to-nodes":     {run: testPodsToNodes, applies: targetsPods},
+	"replace":           {run: testReplace, applies: isReplaced},
 
 	"selector-switch":           {run: testSelectorSwitch, applies: targetsPods},
 	"target-port":               {run: testTargetPortOfNodes},

@@ -22,7 +22,7 @@ import (
 )
 
 // tidyTime allows for work that shows in no Service, such as a drain that a restart has begun again.
-const tidyTime = inventoryPeriod + 30*time.Second
+const tidyTime = inventoryPeriod + 90*time.Second
 
 // cluster is a Kubernetes cluster, its controller, and what should become of them.
 type cluster struct {
