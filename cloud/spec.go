@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/samber/lo/it"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Spec is what a provider is told about a Service: the load balancer that it asks for, its
@@ -89,6 +91,8 @@ type TargetSet struct {
 	// Leaving are Nodes and pods that are no longer wanted but still registered, or draining.
 	// Their path must stay open, and they are added to no pool. Some may be Inherited.
 	Leaving []Target
+	// GatedNodes names the Nodes of a Local Service's gated pods. Providers do not use it.
+	GatedNodes sets.Set[string]
 	// FindPod tells the shared layer whose a registered address is. Providers do not use it.
 	FindPod PodFinder
 }
@@ -159,6 +163,8 @@ type Target struct {
 	// Inherited means that it was in a pool at an adoption, and that this cluster knows
 	// nothing of it. Only Instance.ID or Address is set. It is found only in Spec.Leaving.
 	Inherited bool
+	// KeepOnly means that a Node stays registered if it is, and is not added if it is not.
+	KeepOnly bool
 }
 
 // Pod is a pod's part of a Target.
@@ -173,6 +179,8 @@ type Pod struct {
 	ServerID string
 	// Gated means that it is not Ready until its load balancers find it healthy.
 	Gated bool
+	// Daemon means that a DaemonSet runs it, so that no drain moves it.
+	Daemon bool
 }
 
 // PodState says what a running pod is to a Service.

@@ -53,6 +53,11 @@ type PoolInfo struct {
 	// Unmanaged says why Mooring may not change its targets, if that is so.
 	Unmanaged   string
 	HealthCheck HealthCheck
+	// KeepsConnections means that deregistering a target never ends the connections that it has.
+	KeepsConnections bool
+	// PinnedZones means that clients may use one zone's address without asking DNS, and that only
+	// that zone's targets serve it. It is set only in Parsed.Pool.
+	PinnedZones bool
 	// ReportsHealth is false if List gives every target as Unreported.
 	ReportsHealth bool
 	// RegistrationDelay is how long the cloud may take to start checking a new target,

@@ -92,6 +92,7 @@ func (plan *poolPlan) removeTargets(ctx context.Context) error {
 		return err
 	}
 	plan.pool.noteWrite(write{at: time.Now(), targets: plan.remove, sure: true})
+	plan.pool.noteRemoved(plan.remove, time.Now())
 	plan.remove = nil
 	plan.finish()
 	return nil

@@ -114,7 +114,7 @@ func (plan *poolPlan) matchWanted(rest map[cloud.TargetRef]cloud.Health) {
 		switch {
 		case present && health != cloud.Draining:
 			plan.stay(ref, health, target)
-		case target.Instance.State == cloud.Running:
+		case target.Instance.State == cloud.Running && !target.KeepOnly:
 			plan.admit(ref, target)
 		}
 	}
@@ -173,6 +173,7 @@ func (plan *poolPlan) examineSurplus(
 	for _, ref := range slices.SortedFunc(maps.Keys(rest), cloud.TargetRef.Compare) {
 		health := rest[ref]
 		target := examiner.examine(ref)
+		target.removed = health == cloud.Draining
 		plan.surplus[ref] = target
 		if leaving, alive := target.leaving(ref); alive {
 			plan.leaving = append(plan.leaving, leaving)

@@ -32,6 +32,10 @@ type pool struct {
 	// listing is the last one of a pool of pods. Those of Nodes would take too much memory.
 	listing listing
 
+	joining joiningNodes
+	// trafficEnds has, by Node, when the targets that were removed of late get their last connection.
+	trafficEnds map[string]time.Time
+
 	// lastWanted are the targets that the last plan wanted. Services share lists of Nodes,
 	// so this costs no memory.
 	lastWanted []cloud.Target
@@ -125,6 +129,8 @@ func (p *pool) planFromMemory(view clusterView) *poolPlan {
 		return newPoolPlan(p, view, time.Now())
 	case p.info.Holds == cloud.PodTargets:
 		return p.planFromListing(view)
+	case len(p.joining.withGatedPods(p.info, view)) > 0:
+		return nil
 	}
 	return p.planJoinedNodes(view)
 }
@@ -157,7 +163,7 @@ func (p *pool) planJoinedNodes(view clusterView) *poolPlan {
 			continue
 		}
 		ref, fits := p.info.Ref(*node)
-		if !fits || !view.fills(p.info) || node.Instance.State != cloud.Running || len(p.warnings) > 0 {
+		if !fits || node.KeepOnly || !view.fills(p.info) || node.Instance.State != cloud.Running || len(p.warnings) > 0 {
 			return nil
 		}
 		plan.admit(ref, node)
@@ -166,12 +172,13 @@ func (p *pool) planJoinedNodes(view clusterView) *poolPlan {
 		return nil
 	}
 	p.lastWanted = view.nodes
+	p.joining.noteAdds(plan)
 	p.settled = !plan.hasChanges()
 	return plan
 }
 
 func sameTarget(a, b cloud.Target) bool {
-	return a.Node == b.Node && a.Address == b.Address &&
+	return a.Node == b.Node && a.Address == b.Address && a.KeepOnly == b.KeepOnly &&
 		a.Instance.ID == b.Instance.ID && a.Instance.State == b.Instance.State
 }
 
@@ -198,6 +205,7 @@ func (p *pool) record(plan *poolPlan) {
 	p.leaving = plan.leaving
 	p.warnings = plan.warnings()
 	p.gates.observe(plan)
+	p.joining.observe(plan)
 
 	p.settled = false
 	if !plan.hasChanges() {
@@ -223,8 +231,18 @@ func (p *pool) noteWrite(w write) {
 	p.recent = append(p.recent, w)
 }
 
-// nextPoll is how soon old targets may be able to go, or zero if there is no telling.
+// nextPoll is how soon a Node may have joined, or old targets may be able to go. It is zero if
+// there is no telling.
 func (p *pool) nextPoll() time.Duration {
+	joining := p.joining.nextPoll()
+	removal := p.nextRemovalPoll()
+	if joining == 0 || removal == 0 {
+		return max(joining, removal)
+	}
+	return min(joining, removal)
+}
+
+func (p *pool) nextRemovalPoll() time.Duration {
 	if p.kept == 0 {
 		return 0
 	}

@@ -42,6 +42,8 @@ type surplusTarget struct {
 	holder *cloud.Target
 	// since is when the wait for its replacement began.
 	since time.Time
+	// removed means that it has been deregistered.
+	removed bool
 }
 
 // examiner gives the verdicts for one plan of one pool.

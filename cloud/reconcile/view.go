@@ -3,6 +3,8 @@ package reconcile
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"mooring.dev/mooring/cloud"
 )
 
@@ -21,6 +23,8 @@ type clusterView struct {
 	byAddress bool
 	// local means that a Node passes the health check only while it has a pod.
 	local bool
+	// gatedNodes have a pod that waits for the load balancer to begin checking its Node.
+	gatedNodes sets.Set[string]
 }
 
 func viewOf(spec cloud.Spec, others ...[]cloud.Target) clusterView {
@@ -33,6 +37,7 @@ func viewOf(spec cloud.Spec, others ...[]cloud.Target) clusterView {
 		removeOnly: spec.RemoveOnly,
 		byAddress:  spec.TargetNetwork != "",
 		local:      spec.HealthCheckNodePort != 0,
+		gatedNodes: spec.GatedNodes,
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,14 +33,18 @@ type nodeChoice struct {
 	leftOut []LeftOut
 	// offNetwork names the selected Nodes that have no address on the target network.
 	offNetwork []string
+	// lastResort names the chosen Nodes, if all are leaving.
+	lastResort sets.Set[string]
 }
 
-// selectNodes sets the request's Targets. It leaves out the ending Nodes, whose pods are
-// all terminating.
-func (p *Planner) selectNodes(request *ParsedService, all []nodes.NodeInstance, ending sets.Set[string]) Selection {
+// selectNodes sets the request's Targets. It leaves out the Nodes that are going, and the ending
+// ones, whose pods are all terminating.
+func (p *Planner) selectNodes(
+	request *ParsedService, all []nodes.NodeInstance, leaving leavingNodes, ending sets.Set[string],
+) Selection {
 	spec := &request.Spec
-	choice := p.chooseNodes(request, all, ending)
-	s := Selection{LeftOut: choice.leftOut}
+	choice := p.chooseNodes(request, all, leaving, ending)
+	s := Selection{LeftOut: choice.leftOut, leaving: leaving, lastResort: choice.lastResort}
 	isUnselected := func(node LeftOut) bool { return node.Reason == notSelected }
 	switch {
 	case len(choice.chosen) == 0 && len(choice.offNetwork) > 0:
@@ -51,7 +54,7 @@ func (p *Planner) selectNodes(request *ParsedService, all []nodes.NodeInstance, 
 		// An edit that names the wrong network must not drain a live load balancer.
 		spec.RemoveOnly = true
 		spec.TargetNetwork = ""
-		choice = p.chooseNodes(request, all, ending)
+		choice = p.chooseNodes(request, all, leaving, ending)
 	case len(choice.offNetwork) > 0:
 		s.Warnings = append(s.Warnings, cloud.Warnf(cloud.NodesLeftOut,
 			"Nodes %s are not on network %s and get no traffic; attach them, or narrow %s",
@@ -71,13 +74,19 @@ func (p *Planner) selectNodes(request *ParsedService, all []nodes.NodeInstance, 
 	return s
 }
 
-func (p *Planner) chooseNodes(request *ParsedService, all []nodes.NodeInstance, ending sets.Set[string]) nodeChoice {
+func (p *Planner) chooseNodes(
+	request *ParsedService, all []nodes.NodeInstance, leaving leavingNodes, ending sets.Set[string],
+) nodeChoice {
 	spec := &request.Spec
 	var choice nodeChoice
 	var leavers []targetKey
 	leaveOut := func(node, reason string) { choice.leftOut = append(choice.leftOut, LeftOut{node, reason}) }
 	for _, node := range all {
-		key := targetKey{node: node.Node.Name, instance: node.Instance}
+		key := targetKey{node: node.Node.Name, instance: node.Instance, keepOnly: leaving.emptied.Has(node.Node.Name)}
+		if nodes.IsExcluded(node.Node) && !key.keepOnly && !leaving.serving.Has(key.node) {
+			leaveOut(key.node, "it has the label "+corev1.LabelNodeExcludeBalancers)
+			continue
+		}
 		if reason := request.whyNot(node); reason != "" {
 			leaveOut(key.node, reason)
 			continue
@@ -90,10 +99,7 @@ func (p *Planner) chooseNodes(request *ParsedService, all []nodes.NodeInstance, 
 				continue
 			}
 		}
-		// With externalTrafficPolicy: Local, a leaving Node may have the only pod. Its
-		// health check fails once the pods are gone.
-		isLocal := spec.HealthCheckNodePort != 0
-		if !isLocal && nodes.IsLeaving(node.Node) || ending.Has(key.node) {
+		if leaving.going.Has(key.node) || ending.Has(key.node) {
 			leaveOut(key.node, beingRemoved)
 			leavers = append(leavers, key)
 			continue
@@ -104,6 +110,10 @@ func (p *Planner) chooseNodes(request *ParsedService, all []nodes.NodeInstance, 
 	if len(choice.chosen) == 0 {
 		// A leaving Node is better than none.
 		choice.chosen = leavers
+		choice.lastResort = sets.New[string]()
+		for _, key := range leavers {
+			choice.lastResort.Insert(key.node)
+		}
 		isBeingRemoved := func(node LeftOut) bool { return node.Reason == beingRemoved }
 		choice.leftOut = slices.DeleteFunc(choice.leftOut, isBeingRemoved)
 	}
@@ -122,11 +132,6 @@ func nodesWithInstances(all []nodes.NodeInstance) []targetKey {
 
 // whyNot says why the Node is not selected, if it is not.
 func (r *ParsedService) whyNot(node nodes.NodeInstance) string {
-	if value, labelled := node.Node.Labels[corev1.LabelNodeExcludeBalancers]; labelled {
-		if excluded, err := strconv.ParseBool(value); excluded || err != nil {
-			return "it has the label " + corev1.LabelNodeExcludeBalancers
-		}
-	}
 	if node.Instance != nil && node.Instance.PodsOnly {
 		return "it runs one pod, and has no node ports"
 	}

@@ -196,6 +196,7 @@ func podTarget(pod *pods.Pod, address netip.Addr, instance *cloud.Instance, stat
 			UID:       cloud.UID(pod.UID),
 			State:     state,
 			Gated:     len(pod.ClosedGates) > 0,
+			Daemon:    pod.Daemon,
 		},
 	}
 }
@@ -252,9 +253,12 @@ type PodGates struct {
 	Known bool
 	// Targeted is false if it does not send traffic to pods, or does not know them.
 	Targeted bool
+	// ByNode means that it checks the pods' Nodes, for a Local Service. Targeted is then true.
+	ByNode bool
 	// Others are other controllers' gates that this load balancer answers for.
-	Others []corev1.PodConditionType
-	passed map[string]types.UID
+	Others        []corev1.PodConditionType
+	passed        map[string]types.UID
+	onJoiningNode map[string]types.UID
 }
 
 // PassedPods names the pods for which Passed may be true.

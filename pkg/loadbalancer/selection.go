@@ -26,6 +26,11 @@ type Selection struct {
 	// whyNone gives the cause and the fix if nothing is selected.
 	whyNone string
 
+	leaving    leavingNodes
+	lastResort sets.Set[string]
+	// localGates is nil unless the Service is Local, and its targets are Nodes.
+	localGates *localGates
+
 	// These cover the Nodes and the pods.
 	digest       uint64
 	networkNeeds networkNeeds
@@ -46,7 +51,21 @@ func (p *Planner) selectTargets(
 	if endingErr != nil && !cloud.IsRefusal(endingErr) {
 		return Selection{}, endingErr
 	}
-	s := p.selectNodes(request, all, ending)
+	leaving := findLeaving(*request, all, pools)
+	goingNodes := leaving.going
+	var gates *localGates
+	if spec.HealthCheckNodePort != 0 {
+		// Without the right to read pods, a leaving Node stays: it may have the only one.
+		if err := p.sortLocal(ctx, service, &leaving, all); err != nil && !cloud.IsRefusal(err) {
+			return Selection{}, err
+		}
+		if !spec.PodTargets {
+			gates = p.findLocalGates(service, all)
+			spec.GatedNodes = gates.nodes()
+		}
+	}
+	s := p.selectNodes(request, all, leaving, ending)
+	s.localGates = gates
 	if endingErr != nil {
 		s.Warnings = append(s.Warnings, cloud.Warnf(report.MissingPermission,
 			"a Node gets traffic until its last pod has stopped: %v", endingErr))
@@ -69,6 +88,7 @@ func (p *Planner) selectTargets(
 			request.Refusal = reconcile.JoinRefusals(request.Refusal, err, s.pods.refusal)
 			s.forgetNodeProblems()
 		}
+		s.pods.dropDaemons(goingNodes)
 		spec.Pods = s.pods.wanted
 		spec.FindPod = s.pods.find
 	}
@@ -140,6 +160,7 @@ func (s Selection) gates(targets *reconcile.Targets) PodGates {
 			gates.Others = append(gates.Others, corev1.PodConditionType(pool.Gate))
 		}
 	}
+	s.localGates.judge(&gates, targets)
 	return gates
 }
 

@@ -61,6 +61,7 @@ type targetStatus struct {
 	// emptyPorts are those that have no target.
 	emptyPorts []int32
 	gates      PodGates
+	departures Departures
 }
 
 // statusOf describes the load balancer after a plan, as far as that has been applied.
@@ -97,6 +98,7 @@ func statusOf(plan *ServicePlan, applyErr error) Status {
 
 func targetStatusOf(targets *reconcile.Targets, spec cloud.Spec, selection Selection) targetStatus {
 	status := targetStatus{warnings: selection.warnings(spec, targets), gates: selection.gates(targets)}
+	status.departures = selection.departures(targets)
 	for _, port := range spec.Ports {
 		if !targets.HasTargets(port.Port) {
 			status.emptyPorts = append(status.emptyPorts, port.Port)

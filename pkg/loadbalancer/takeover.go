@@ -36,7 +36,7 @@ func (p *Planner) findLeftBehind(
 	if err != nil {
 		return leftBehind{}, err
 	}
-	p.selectNodes(&request, instances, nil)
+	p.selectNodes(&request, instances, leavingNodes{}, nil)
 	spec := request.Spec
 	spec.Known = known
 	found, err := p.Backend.Find(ctx, spec)

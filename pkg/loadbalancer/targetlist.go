@@ -22,6 +22,7 @@ type targetKey struct {
 	node     string
 	instance *cloud.Instance
 	address  netip.Addr
+	keepOnly bool
 }
 
 // targetList is a list of targets, which Services share and never change.
@@ -110,7 +111,7 @@ func newTargetList(keys []targetKey) *targetList {
 	var hash maphash.Hash
 	hash.SetSeed(seed)
 	for i, key := range keys {
-		list.targets[i] = cloud.Target{Node: key.node, Instance: *key.instance, Address: key.address}
+		list.targets[i] = cloud.Target{Node: key.node, Instance: *key.instance, Address: key.address, KeepOnly: key.keepOnly}
 		hash.WriteString(string(key.instance.ID))
 		hash.WriteString(string(key.instance.State))
 		maphash.WriteComparable(&hash, key.address)

@@ -145,26 +145,6 @@ func SelectionChanged(before, after *corev1.Node) bool {
 	return before.UID != after.UID ||
 		before.Spec.ProviderID != after.Spec.ProviderID ||
 		IsUninitialized(before) != IsUninitialized(after) ||
-		IsLeaving(before) != IsLeaving(after) ||
+		StageOf(before) != StageOf(after) ||
 		!maps.Equal(before.Labels, after.Labels)
-}
-
-// leavingTaints announce that a Node is about to stop. The termination handler's
-// rebalance-recommendation is not among them: such a Node may run on for days.
-var leavingTaints = []string{
-	"ToBeDeletedByClusterAutoscaler",
-	"karpenter.sh/disrupted",
-	"aws-node-termination-handler/spot-itn",
-	"aws-node-termination-handler/asg-lifecycle-termination",
-	"aws-node-termination-handler/scheduled-maintenance",
-}
-
-// IsLeaving reports whether the Node is being deleted, scaled away or interrupted.
-func IsLeaving(node *corev1.Node) bool {
-	if node.DeletionTimestamp != nil {
-		return true
-	}
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return slices.Contains(leavingTaints, taint.Key)
-	})
 }

@@ -41,6 +41,8 @@ type Pod struct {
 	ShutdownDelay time.Duration
 	// HasPreStop means that some container has a preStop hook of any kind.
 	HasPreStop bool
+	// Daemon means that a DaemonSet runs it.
+	Daemon bool
 	// HasGate means that it has a load balancer gate, and OtherGateClosed that it waits
 	// for some other controller too.
 	HasGate, OtherGateClosed bool
@@ -63,6 +65,9 @@ func NewPod(pod *corev1.Pod) *Pod {
 	p.CreationTimestamp = pod.CreationTimestamp
 	p.DeletionTimestamp = pod.DeletionTimestamp
 	p.ContainersReadyAt = containersReadyAt(pod)
+	p.Daemon = slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.Kind == "DaemonSet"
+	})
 	p.readGates(pod)
 	p.readPreStopHooks(pod)
 	return p

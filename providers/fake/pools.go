@@ -68,7 +68,7 @@ func (p *Pool) sameKind(other *Pool) bool {
 func (p *Pool) info() cloud.PoolInfo {
 	info := cloud.PoolInfo{
 		ID: cloud.PoolID(p.ID), Name: p.Name, Holds: cloud.InstanceTargets, Family: p.family(),
-		Port: p.NodePort, ServicePort: p.ServicePort, ReportsHealth: true,
+		Port: p.NodePort, ServicePort: p.ServicePort, ReportsHealth: true, KeepsConnections: true,
 		HealthCheck: cloud.HealthCheck{
 			Protocol: lo.Ternary(p.HealthPort == 0, "TCP", "HTTP"), Port: p.HealthPort,
 			Interval: time.Second, Timeout: time.Second, HealthyThreshold: 1, UnhealthyThreshold: 1,

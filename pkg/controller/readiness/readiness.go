@@ -1,6 +1,7 @@
 // Package readiness opens pods' load balancer gates.
 //
-// A gate waits only while a load balancer that serves has yet to find the pod healthy.
+// A gate waits only while a load balancer that serves has yet to find the pod healthy or, for
+// a Local Service, to begin checking its Node.
 // In every other case it opens, since waiting would stop a rollout and protect nobody.
 package readiness
 
@@ -188,20 +189,21 @@ func (c *Controller) judge(
 		// Nothing else tells of a pod that leaves its slice, or never enters one.
 		c.queue.AddAfter(nameOf(pod), recheck)
 	}
-	if !gates.Known {
+	// Nothing else tells a Local Service of a new pod.
+	if !gates.Known || gates.ByNode && pod.Node != "" && !gates.WaitsForNode(pod) {
 		c.updateTargets(types.NamespacedName{Namespace: service.Namespace, Name: service.Name})
 	}
 	return wait, nil
 }
 
-// mayTarget is false for a load balancer that targets Nodes. A Node passes a health check only
-// with a Ready pod, so that cannot be waited for.
+// mayTarget is false for a load balancer that sends a Cluster Service's traffic to any Node.
 func (c *Controller) mayTarget(service *corev1.Service, gates loadbalancer.PodGates, pod *pods.Pod) bool {
 	if gates.Known {
-		return gates.Targeted
+		return gates.Targeted && (!gates.ByNode || pod.IsSelectedBy(service))
 	}
 	maySelect := pod.IsSelectedBy(service) || len(service.Spec.Selector) == 0
-	return maySelect && c.core.LoadBalancers.AsksForPods(service)
+	byNode := service.Spec.HealthCheckNodePort != 0 && pod.IsSelectedBy(service)
+	return byNode || maySelect && c.core.LoadBalancers.AsksForPods(service)
 }
 
 func isListed(pod *pods.Pod, found []*pods.Slice) bool {

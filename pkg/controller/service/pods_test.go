@@ -165,11 +165,12 @@ func TestPodOnAnOverlayIsWarnedOfAndNotHeld(t *testing.T) {
 func TestGateNeverStopsARollout(t *testing.T) {
 	for name, prepare := range map[string]func(*cluster){
 		"no Service": func(*cluster) {},
-		"a Local Service": func(c *cluster) {
+		"a Local Service that checks the pod's Node": func(c *cluster) {
 			c.create("web", func(web *corev1.Service) {
 				web.Spec.Selector = map[string]string{"app": "web"}
 				web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 32000
 			})
+			time.Sleep(healthDelay)
 		},
 		"a load balancer that is still being made": func(c *cluster) {
 			c.editCloud(func(s *fake.State) { s.StartDelay = fake.Duration(time.Hour) })

@@ -1,5 +1,5 @@
-// Package webhook is the admission webhook that prepares new pods for safe rollouts. Every
-// replica serves it. It needs no cloud call and no leader.
+// Package webhook is the admission webhook that prepares new pods for safe rollouts, and holds
+// leaving Nodes. Every replica serves it. It needs no cloud call and no leader.
 package webhook
 
 import (
@@ -36,6 +36,7 @@ const (
 // Webhook is a running server.
 type Webhook struct {
 	planner *loadbalancer.Planner
+	client  kubernetes.Interface
 	// services returns a filled cache. The first call starts it, so a cluster that has no
 	// labelled namespace spends no memory on it.
 	services func(context.Context) (corelisters.ServiceLister, error)
@@ -54,7 +55,7 @@ func Start(
 		return nil, fmt.Errorf("make a certificate: %w", err)
 	}
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
-	w := &Webhook{planner: planner, services: lazyServices(serving, factory), stopped: make(chan struct{})}
+	w := &Webhook{planner: planner, client: client, services: lazyServices(serving, factory), stopped: make(chan struct{})}
 	server := w.newServer(certificate)
 	err = listen(ctx, address, client, func(listener net.Listener) {
 		err := server.ServeTLS(listener, "", "")
@@ -84,6 +85,7 @@ func (w *Webhook) newServer(certificate tls.Certificate) *http.Server {
 	mux.Handle("POST /pods/gate", admit(reader, w.addGate))
 	mux.Handle("POST /pods/quic", admit(reader, addServerIDs))
 	mux.Handle("POST /services/class", giveClass(reader, w.planner))
+	w.handleHolds(mux, reader)
 	// Without HTTP/2, the limit on connections is also one on requests.
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)

@@ -30,6 +30,7 @@ func Timing(kind Kind, delays cloud.Delays) cloud.PoolInfo {
 		RegistrationDelay:   NLBRegistrationDelay,
 		DeregistrationDelay: NLBDeregistrationDelay,
 		UnhealthyDelay:      NLBUnhealthyDelay,
+		KeepsConnections:    true,
 		DNSDelay:            dnsDelay,
 	})
 }

@@ -41,6 +41,7 @@ func expectedPool(spec cloud.Spec, config Config) cloud.PoolInfo {
 
 	pool.Holds = cloud.InstanceTargets
 	pool.ReportsHealth = true
+	pool.PinnedZones = len(lb.ElasticIPs)+len(lb.PrivateIPs) > 0 && !lb.CrossZone
 	if lb.Pods {
 		pool.Holds = cloud.PodTargets
 	}
