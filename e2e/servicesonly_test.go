@@ -305,3 +305,22 @@ func TestServicesOnlyRefusesTheOtherControllersWork(t *testing.T) {
 		assert.Contains(t, log, name+" does not go with servicesOnly")
 	}
 }
+
+func TestServicesOnlyKeepsAFirewallOnlyForItsOwnServices(t *testing.T) {
+	t.Parallel()
+	w := testclouds.NewDigitalOceanFirewall(t)
+	s := newStage(t, w, "blue", servicesOnly)
+	node := cloudtest.LaunchIn(w, s.id, "a")
+	joinManaged(t, s.Test, "a", node.ProviderID, nil)
+	serveAsNeighbour(w, s.CreateService(s.lb("theirs")), node)
+	s.CreateService(harness.LoadBalancer("pending", nil, 8443))
+	before, open := w.Items(), w.OpenPorts(node.ID)
+	assert.Contains(t, s.Run(s.setup, "plan").Stdout, "may be the other cloud controller's")
+
+	s.setup.Config = strings.Replace(s.setup.Config, "k8s-public-blue", "mooring-blue", 1)
+	s.Start(s.setup)
+	s.CreateService(withClass(loadbalancer.Class, harness.LoadBalancer("web", nil, 8080)))
+	s.serves("web", node)
+	assert.ElementsMatch(t, append(open, 8080), w.OpenPorts(node.ID))
+	assert.Subset(t, w.Items(), before)
+}

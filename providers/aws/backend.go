@@ -71,8 +71,8 @@ func newBackend(d *Driver, session *api.Session) *backend {
 	snapshots := snapshot.NewReader(clients, b.groups)
 	writer := plan.NewWriter(clients, b.groups, snapshots, b.Client, d.readLag, d.delays)
 	b.Provider = loadbalancers.New(d.loadBalancers(), writer, b.subnets)
-	b.Teardown = teardown.New(session, cfg, resources.New(clients, b.groups, snapshots, b.router, !d.DisableNodeRules),
-		d.LoadBalancerController.ClusterName)
+	made := resources.New(clients, b.groups, snapshots, b.router, !d.DisableNodeRules, d.servicesOnly)
+	b.Teardown = teardown.New(session, cfg, made, d.LoadBalancerController.ClusterName)
 	b.Router = b.router
 	return b
 }

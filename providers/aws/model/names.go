@@ -45,12 +45,17 @@ func digest(parts ...string) string {
 	return hex.EncodeToString(sum[:])[:digestLength]
 }
 
+// ServicesOnlyName is a load balancer's default name with servicesOnly.
+func ServicesOnlyName(service cloud.Service) string {
+	return NamePrefix(service) + digest(string(service.UID))
+}
+
 // defaultName is cloud-provider-aws's, unless that controller still runs and would find the load balancer by it.
 // A replacement's ends with its generation.
 func defaultName(spec cloud.Spec) string {
 	name := spec.Service.LegacyName()
 	if spec.ServicesOnly {
-		name = NamePrefix(spec.Service) + digest(string(spec.Service.UID))
+		name = ServicesOnlyName(spec.Service)
 	}
 	if spec.NewGeneration == 0 {
 		return name

@@ -29,17 +29,20 @@ type Client struct {
 	router    *routes.Router
 	// nodeRules is false if the config leaves the Nodes' security groups alone.
 	nodeRules bool
+	// servicesOnly means that new load balancers have another default name.
+	servicesOnly bool
 	// untagged holds, by load balancer, the tags for the parts that only it shows to be ours.
 	untagged api.Cache[cloud.ResourceID, []cloud.Change]
 }
 
 // New makes a Client.
 func New(clients api.Clients, groups *securitygroups.Client, snapshots *snapshot.Reader, router *routes.Router,
-	nodeRules bool) *Client {
+	nodeRules, servicesOnly bool) *Client {
 	return &Client{
 		api: clients, tags: tags.Client{API: clients}, groups: groups, snapshots: snapshots, router: router,
-		nodeRules: nodeRules,
-		untagged:  api.NewCache[cloud.ResourceID, []cloud.Change](api.RefusalTTL),
+		nodeRules:    nodeRules,
+		servicesOnly: servicesOnly,
+		untagged:     api.NewCache[cloud.ResourceID, []cloud.Change](api.RefusalTTL),
 	}
 }
 
@@ -109,7 +112,11 @@ func (c *Client) confirm(ctx context.Context, s *snapshot.Snapshot) error {
 	if err != nil || s.Service == nil {
 		return err
 	}
-	return s.LookUp(ctx, []cloud.ResourceID{cloud.ResourceID(s.Service.LegacyName())})
+	names := []cloud.ResourceID{cloud.ResourceID(s.Service.LegacyName())}
+	if c.servicesOnly {
+		names = append(names, cloud.ResourceID(model.ServicesOnlyName(*s.Service)))
+	}
+	return s.LookUp(ctx, names)
 }
 
 func (c *Client) list(ctx context.Context, s *snapshot.Snapshot) (*listing, error) {
