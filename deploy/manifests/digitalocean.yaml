@@ -315,6 +315,32 @@ webhooks:
     reinvocationPolicy: IfNeeded
     sideEffects: None
     admissionReviewVersions: [v1]
+  # These two hold a leaving Node: see docs/reference/node-holds.md.
+  - name: evictions.mooring.dev
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+    clientConfig:
+      service: {namespace: kube-system, name: mooring-rollouts, path: /evictions}
+    # Every hold ends when Mooring is down.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # It records the hold on the Node.
+    sideEffects: NoneOnDryRun
+    admissionReviewVersions: [v1]
+  - name: nodes.mooring.dev
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [DELETE]}
+    matchConditions:
+      - name: chosen-by-karpenter
+        expression: oldObject.spec.?taints.orValue([]).exists(taint, taint.key == "karpenter.sh/disrupted")
+    clientConfig:
+      service: {namespace: kube-system, name: mooring-rollouts, path: /nodes}
+    # Every hold ends when Mooring is down.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # It records the hold on the Node.
+    sideEffects: NoneOnDryRun
+    admissionReviewVersions: [v1]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

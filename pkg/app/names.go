@@ -12,13 +12,14 @@ const (
 	HealthController    = "service-health-controller"
 	FirewallController  = "node-firewall-controller"
 	EndpointsController = "node-endpoints-controller"
+	HoldController      = "node-hold-controller"
 	OrphanController    = "orphan-controller"
 )
 
 // ControllerNames are all the names that --controllers accepts, apart from aliases.
 var ControllerNames = []string{
 	names.CloudNodeController, names.CloudNodeLifecycleController, names.NodeRouteController, names.ServiceLBController,
-	DriftController, HealthController, FirewallController, EndpointsController, OrphanController,
+	DriftController, HealthController, FirewallController, EndpointsController, HoldController, OrphanController,
 }
 
 // ServiceAccounts names the ServiceAccount that a controller uses under
@@ -41,7 +42,7 @@ func (o Options) Enabled(controller string) bool {
 	}
 	all := slices.Contains(o.Controllers, "*")
 	switch controller {
-	case DriftController, HealthController, OrphanController:
+	case DriftController, HoldController, HealthController, OrphanController:
 		return o.Enabled(names.ServiceLBController)
 	// These two are turned on in the config, and need no other controller.
 	case FirewallController:

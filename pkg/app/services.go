@@ -7,11 +7,12 @@ import (
 
 	"mooring.dev/mooring/pkg/controller/firewall"
 	healthcontroller "mooring.dev/mooring/pkg/controller/health"
+	"mooring.dev/mooring/pkg/controller/nodehold"
 	"mooring.dev/mooring/pkg/controller/service"
 	"mooring.dev/mooring/pkg/health"
 )
 
-// addServices adds the Service controller, and the node firewall that it works with.
+// addServices adds the Service controller, and the node firewall and holds that it works with.
 func (a *App) addServices() error {
 	options := service.Options{
 		Workers:    a.options.ServiceWorkers,
@@ -39,6 +40,14 @@ func (a *App) addServices() error {
 	a.add(monitor.Run)
 	options.ObservePools = monitor.Observe
 
+	if a.options.Enabled(HoldController) {
+		holds, err := nodehold.NewController(a.Core, a.services.Informer(), a.nodes.Informer())
+		if err != nil {
+			return err
+		}
+		options.Holds = holds
+		a.add(holds.Run)
+	}
 	controller, err := service.NewController(a.Core, a.services.Informer(), a.nodes.Informer(), options)
 	if err != nil {
 		return err

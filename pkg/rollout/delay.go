@@ -21,9 +21,11 @@ func shutdownDelay(spec cloud.Spec, pool cloud.PoolInfo) time.Duration {
 	switch {
 	case spec.PodTargets:
 		return removed
+	case spec.HealthCheckNodePort == 0 && pool.KeepsConnections:
+		// Any Node forwards to any pod. A Node that leaves is kept alive by its hold.
+		return pool.Scaled(proxyLag)
 	case spec.HealthCheckNodePort == 0:
-		// Any Node forwards to any pod. But a Node that is drained is also deregistered, and
-		// its last pod keeps it from being deleted until the load balancer has stopped using it.
+		// These deregister a Node within seconds, so its last pod can cover that too.
 		return pool.Scaled(proxyLag) + pool.DeregistrationDelay
 	case pool.HealthCheck.Port == spec.HealthCheckNodePort:
 		// The old Node must fail its checks, and the new one, which is registered, must pass them.

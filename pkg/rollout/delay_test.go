@@ -19,6 +19,8 @@ func TestTheDelayCoversHowTheLoadBalancerStopsSending(t *testing.T) {
 			},
 		}
 	}
+	nlb := pool(0, 2, 40*s, 60*s)
+	nlb.KeepsConnections = true
 	local := cloud.Spec{Settings: cloud.Settings{HealthCheckNodePort: 31000}}
 	pods := cloud.Spec{Settings: cloud.Settings{PodTargets: true, HealthCheckNodePort: 31000}}
 	for name, test := range map[string]struct {
@@ -27,6 +29,7 @@ func TestTheDelayCoversHowTheLoadBalancerStopsSending(t *testing.T) {
 		want time.Duration
 	}{
 		"Cluster":                              {cloud.Spec{}, pool(0, 2, 40*s, 60*s), 40 * s},
+		"Cluster: the Node is held":            {cloud.Spec{}, nlb, 10 * s},
 		"pods":                                 {pods, pool(0, 2, 0, 0), 55 * s},
 		"pods: DNS outlasts the target":        {pods, pool(0, 2, 40*s, 60*s), 125 * s},
 		"Local: the old Node is deregistered":  {local, pool(31000, 2, 0, 0), 55 * s},

@@ -45,8 +45,8 @@ var delayKey = annotation.Declare(loadbalancer.Annotations, annotation.Type[time
 
 // Needs is what a Service's pods need.
 type Needs struct {
-	// Gate means the readiness gate. It helps only where the load balancer checks the pod
-	// itself: a Node passes its check only once a pod is Ready, so there it would never open.
+	// Gate means the readiness gate. It waits until the load balancer finds the pod healthy or,
+	// for a Local Service, has begun to check its Node.
 	Gate bool
 	// ShutdownDelay is how long requests may still arrive after a pod is told to stop.
 	ShutdownDelay time.Duration
@@ -70,7 +70,7 @@ func Of(planner *loadbalancer.Planner, service *corev1.Service) (Needs, bool) {
 	request := planner.Read(service)
 	live := followLive(service, timingOf(request.Spec, request.Pool))
 	needs := Needs{
-		Gate:          request.Spec.PodTargets,
+		Gate:          request.Spec.PodTargets || isLocal(request.Spec),
 		ShutdownDelay: live.delay,
 		podTargets:    request.Spec.PodTargets,
 		local:         isLocal(request.Spec),
@@ -110,11 +110,9 @@ func isLocal(spec cloud.Spec) bool { return spec.HealthCheckNodePort != 0 && !sp
 // "" if there is none, or if the Service's owner wants nothing for its pods.
 func (n Needs) Why() string {
 	switch {
-	case !n.Gate && n.ShutdownDelay == 0:
-		return ""
 	case n.podTargets:
 		return "pod targets"
-	case n.local:
+	case n.local && n.ShutdownDelay > 0:
 		return "externalTrafficPolicy: Local"
 	}
 	return ""

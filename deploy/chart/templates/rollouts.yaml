@@ -1,3 +1,14 @@
+{{/* Takes the path to call. */}}
+{{- define "mooring.holdWebhook" -}}
+clientConfig:
+  service: {namespace: kube-system, name: mooring-rollouts, path: {{ . }}}
+# Every hold ends when Mooring is down.
+failurePolicy: Ignore
+timeoutSeconds: 5
+# It records the hold on the Node.
+sideEffects: NoneOnDryRun
+admissionReviewVersions: [v1]
+{{- end }}
 {{- if include "mooring.rollouts" . -}}
 # Safe rollouts: see docs/guides/rollouts.md.
 apiVersion: v1
@@ -25,6 +36,18 @@ webhooks:
     namespaceSelector:
       matchLabels: {mooring.dev/safe-rollouts: "true"}
     {{- include "mooring.webhook" "/pods" | nindent 4 }}
+  # These two hold a leaving Node: see docs/reference/node-holds.md.
+  - name: evictions.mooring.dev
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+    {{- include "mooring.holdWebhook" "/evictions" | nindent 4 }}
+  - name: nodes.mooring.dev
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [DELETE]}
+    matchConditions:
+      - name: chosen-by-karpenter
+        expression: oldObject.spec.?taints.orValue([]).exists(taint, taint.key == "karpenter.sh/disrupted")
+    {{- include "mooring.holdWebhook" "/nodes" | nindent 4 }}
   {{- if include "mooring.classWebhook" . }}
   - name: services.mooring.dev
     clientConfig:

@@ -23,6 +23,7 @@ import (
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/cloud/reconcile"
+	"mooring.dev/mooring/pkg/controller/nodehold"
 	"mooring.dev/mooring/pkg/controller/readiness"
 	"mooring.dev/mooring/pkg/core"
 	"mooring.dev/mooring/pkg/finalizer"
@@ -60,6 +61,8 @@ type Options struct {
 	CheckDrift bool
 	// Firewall is nil if there is none.
 	Firewall Firewall
+	// Holds is nil if leaving Nodes are not held.
+	Holds *nodehold.Controller
 	// ObservePools, if set, is told a Service's target pools whenever they may have changed.
 	ObservePools func(*corev1.Service, []reconcile.WatchedPool)
 }

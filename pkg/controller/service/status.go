@@ -27,6 +27,9 @@ func (c *Controller) runStatus(ctx context.Context, s *state) result {
 	if gates := status.Gates(); gates.Known {
 		c.gates.Observe(s.service, gates)
 	}
+	if c.options.Holds != nil {
+		c.options.Holds.Observe(s.service, status.Departures())
+	}
 	nothingToTell := !status.Known && s.prepareErr == nil
 	if nothingToTell || errors.Is(s.prepareErr, errGone) {
 		return r

@@ -71,7 +71,8 @@ var (
 		"The access logs' prefix in the bucket.")
 	keyLogInterval = declare("access-log-emit-interval", logInterval(), "60", onClassic,
 		"Minutes between access logs.")
-	keyDraining = declare("connection-draining-enabled", annotation.Bool(), "true, but as found after a takeover", onClassic,
+	keyDraining = declare("connection-draining-enabled", annotation.Bool(),
+		"true, but as found after a takeover", onClassic,
 		"Let connections to a removed target finish.")
 	keyDrainTimeout = declare("connection-draining-timeout", annotation.Int(1, 3600), "300", onClassic,
 		"Seconds for which they may.")
