@@ -39,6 +39,8 @@ func TestPlan(t *testing.T) {
 		node := s.launch("node")
 		exits(t, plan(), 2, "ConfigMap kube-system/mooring", "Node node", "Service default/web", "+ create", "refused (InvalidSetting)", "1 refusal")
 		assert.Empty(t, s.Events(harness.OnService("slip")))
+		exits(t, plan("--fail-on-refusal"), 1, "refused (InvalidSetting)")
+		exits(t, plan("--fail-on-refusal", "default/web"), 2)
 		var first preview.Report
 		require.NoError(t, json.Unmarshal([]byte(exits(t, plan("-o", "json"), 2).Stdout), &first))
 		var shared []string

@@ -53,6 +53,11 @@ safeRollouts:
   # A host port, on the pod's address. The API servers must be able to reach it.
   port: 10268
 
+# Have kubectl print what Mooring would refuse or ignore in a LoadBalancer Service. This refuses
+# nothing itself, and uses the server of safeRollouts.
+serviceWarnings:
+  enabled: true
+
 # Give a class to each new LoadBalancer Service that has none: the AWS Load Balancer Controller's
 # where Mooring replaces it, and otherwise Mooring's. While no replica runs, such a Service
 # cannot be created. It uses the server of safeRollouts.

@@ -81,6 +81,11 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [mooring-rollouts]
     verbs: [get, list, watch, patch]
+  # This stays without serviceWarnings, so that turning those on needs no restart.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [mooring-services]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -342,6 +347,35 @@ webhooks:
     sideEffects: NoneOnDryRun
     admissionReviewVersions: [v1]
 ---
+# kubectl prints what Mooring would refuse or ignore: see docs/guides/check-manifests.md.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: mooring-services
+  labels:
+    app.kubernetes.io/name: mooring
+# Each replica adds its own certificate to caBundle.
+webhooks:
+  - name: warnings.services.mooring.dev
+    clientConfig:
+      service: {namespace: kube-system, name: mooring-rollouts, path: /services/warn}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: load-balancer
+        expression: object.spec.?type.orValue("") == "LoadBalancer"
+      - name: edited
+        expression: >-
+          oldObject == null || object.spec != oldObject.spec ||
+          object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+      - name: not-by-mooring
+        expression: request.userInfo.username != "system:serviceaccount:kube-system:mooring"
+    # It refuses nothing, and a Service is taken as it is while Mooring is down.
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    admissionReviewVersions: [v1]
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -439,8 +473,8 @@ spec:
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: [v1]
-        resources: [mutatingwebhookconfigurations]
-        resourceNames: [mooring-rollouts]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        resourceNames: [mooring-rollouts, mooring-services]
         operations: [UPDATE]
   matchConditions:
     - name: by-mooring

@@ -93,6 +93,11 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [mooring-rollouts]
     verbs: [get, list, watch, patch]
+  # This stays without serviceWarnings, so that turning those on needs no restart.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [mooring-services]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -116,8 +121,8 @@ spec:
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: [v1]
-        resources: [mutatingwebhookconfigurations]
-        resourceNames: [mooring-rollouts]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        resourceNames: [mooring-rollouts, mooring-services]
         operations: [UPDATE]
   matchConditions:
     - name: by-mooring

@@ -85,6 +85,7 @@ func (w *Webhook) newServer(certificate tls.Certificate) *http.Server {
 	mux.Handle("POST /pods/gate", admit(reader, w.addGate))
 	mux.Handle("POST /pods/quic", admit(reader, addServerIDs))
 	mux.Handle("POST /services/class", giveClass(reader, w.planner))
+	mux.Handle("POST /services/warn", warnOfServices(reader, w.planner))
 	w.handleHolds(mux, reader)
 	// Without HTTP/2, the limit on connections is also one on requests.
 	var protocols http.Protocols
