@@ -123,8 +123,14 @@ func (r reading) read(ctx context.Context, watched reconcile.WatchedPool) (healt
 		pool.Targets = watched.Listing
 		return pool, nil
 	}
+	list := watched.Pool.List
+	if lister, isCheaper := watched.Pool.(cloud.HealthLister); isCheaper {
+		list = lister.ListHealth
+	}
 	var err error
-	pool.Targets, err = watched.Pool.List(ctx)
+	pool.Targets, err = list(ctx)
+	// The pool may just have learnt that it may not read health.
+	pool.ReportsHealth = watched.Pool.Info().ReportsHealth
 	if cloud.KindOf(err) == cloud.NotFound {
 		pool.Gone = true
 		return pool, nil

@@ -64,6 +64,24 @@ func (p *pool) List(ctx context.Context) ([]cloud.RegisteredTarget, error) {
 	if err != nil {
 		return nil, err
 	}
+	targets, err := p.ListHealth(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// An instance that the health leaves out must not pass for one that works.
+	unlisted := cloud.Initial
+	if p.writer.Refused.Has(readHealth) {
+		unlisted = cloud.Unreported
+	}
+	for _, instance := range instances {
+		ref := cloud.TargetRef{ID: aws.ToString(instance.InstanceId)}
+		targets = append(targets, cloud.RegisteredTarget{TargetRef: ref, Health: unlisted})
+	}
+	return lo.UniqBy(targets, func(t cloud.RegisteredTarget) string { return t.ID }), nil
+}
+
+// ListHealth implements cloud.HealthLister.
+func (p *pool) ListHealth(ctx context.Context) ([]cloud.RegisteredTarget, error) {
 	states, err := p.readStates(ctx)
 	if err != nil {
 		return nil, err
@@ -78,16 +96,7 @@ func (p *pool) List(ctx context.Context) ([]cloud.RegisteredTarget, error) {
 		}
 		targets = append(targets, target)
 	}
-	// An instance that the health leaves out must not pass for one that works.
-	unlisted := cloud.Initial
-	if p.writer.Refused.Has(readHealth) {
-		unlisted = cloud.Unreported
-	}
-	for _, instance := range instances {
-		ref := cloud.TargetRef{ID: aws.ToString(instance.InstanceId)}
-		targets = append(targets, cloud.RegisteredTarget{TargetRef: ref, Health: unlisted})
-	}
-	return lo.UniqBy(targets, func(t cloud.RegisteredTarget) string { return t.ID }), nil
+	return targets, nil
 }
 
 func (p *pool) readInstances(ctx context.Context) ([]elbtypes.Instance, error) {
