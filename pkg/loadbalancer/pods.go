@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/cloud/reconcile"
 	"mooring.dev/mooring/pkg/nodes"
 	"mooring.dev/mooring/pkg/pods"
 )
@@ -256,7 +257,9 @@ type PodGates struct {
 	// ByNode means that it checks the pods' Nodes, for a Local Service. Targeted is then true.
 	ByNode bool
 	// Others are other controllers' gates that this load balancer answers for.
-	Others        []corev1.PodConditionType
+	Others []corev1.PodConditionType
+	// Waits says, by name, what each registered pod waits for.
+	Waits         map[string]reconcile.GateWait
 	passed        map[string]types.UID
 	onJoiningNode map[string]types.UID
 }

@@ -150,6 +150,7 @@ func (s Selection) gates(targets *reconcile.Targets) PodGates {
 	gates := PodGates{
 		Known:    true,
 		Targeted: s.pods.wanted != nil && targets.Holds(cloud.PodTargets),
+		Waits:    targets.GateWaits(),
 		passed:   maps.Clone(s.pods.gated),
 	}
 	for _, name := range targets.AwaitedPods() {

@@ -28,11 +28,31 @@ const (
 // conditionsPatch is a strategic merge patch. The UID keeps it from a namesake.
 type conditionsPatch struct {
 	Metadata struct {
-		UID types.UID `json:"uid"`
+		UID             types.UID `json:"uid"`
+		ResourceVersion string    `json:"resourceVersion,omitempty"`
 	} `json:"metadata"`
 	Status struct {
-		Conditions []corev1.PodCondition `json:"conditions"`
+		Conditions []gateCondition `json:"conditions"`
 	} `json:"status"`
+}
+
+// gateCondition always has a message, so that opening a gate clears the one that said why it was closed.
+type gateCondition struct {
+	Type               corev1.PodConditionType `json:"type"`
+	Status             corev1.ConditionStatus  `json:"status"`
+	Reason             string                  `json:"reason"`
+	Message            string                  `json:"message"`
+	LastTransitionTime metav1.Time             `json:"lastTransitionTime"`
+}
+
+func (c *Controller) patch(ctx context.Context, pod *pods.Pod, patch conditionsPatch) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	_, err = c.core.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body,
+		metav1.PatchOptions{FieldManager: report.FieldManager}, "status")
+	return err
 }
 
 func (c *Controller) open(
@@ -44,19 +64,14 @@ func (c *Controller) open(
 	var patch conditionsPatch
 	patch.Metadata.UID = pod.UID
 	for _, gate := range gates {
-		patch.Status.Conditions = append(patch.Status.Conditions, corev1.PodCondition{
+		patch.Status.Conditions = append(patch.Status.Conditions, gateCondition{
 			Type:               gate,
 			Status:             corev1.ConditionTrue,
 			Reason:             string(reason),
 			LastTransitionTime: metav1.Now(),
 		})
 	}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	_, err = c.core.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body,
-		metav1.PatchOptions{FieldManager: report.FieldManager}, "status")
+	err := c.patch(ctx, pod, patch)
 	if err == nil || apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -40,6 +40,9 @@ type Controller struct {
 	// updateTargets asks the Service controller to update a Service's targets now.
 	updateTargets func(service types.NamespacedName)
 
+	// explained has, by a pod's UID, the cloud.Warning that its closed gates were last given.
+	explained sync.Map
+
 	mu sync.Mutex
 	// gates has the last news of each Service's load balancer.
 	gates map[types.UID]loadbalancer.PodGates
@@ -71,6 +74,11 @@ func (c *Controller) Observe(service *corev1.Service, gates loadbalancer.PodGate
 	for _, name := range gates.PassedPods() {
 		c.queue.Add(types.NamespacedName{Namespace: service.Namespace, Name: name})
 	}
+	for name, wait := range gates.Waits {
+		if wait != last.Waits[name] {
+			c.queue.Add(types.NamespacedName{Namespace: service.Namespace, Name: name})
+		}
+	}
 }
 
 func (c *Controller) gatesOf(service *corev1.Service) loadbalancer.PodGates {
@@ -79,7 +87,10 @@ func (c *Controller) gatesOf(service *corev1.Service) loadbalancer.PodGates {
 	return c.gates[service.UID]
 }
 
-func (c *Controller) podChanged(_, after *pods.Pod) {
+func (c *Controller) podChanged(before, after *pods.Pod) {
+	if before != nil && (after == nil || after.UID != before.UID || len(after.ClosedGates) == 0) {
+		c.explained.Delete(before.UID)
+	}
 	if after != nil && len(after.ClosedGates) > 0 {
 		c.queue.Add(nameOf(after))
 	}
@@ -117,7 +128,7 @@ func (c *Controller) sync(ctx context.Context, name types.NamespacedName) error 
 	}
 
 	var mayOpen []corev1.PodConditionType
-	someWaits := false
+	var waiting cloud.Warning
 	reason := reasonNotTargeted
 	for _, service := range services {
 		gates := c.gatesOf(service)
@@ -126,7 +137,7 @@ func (c *Controller) sync(ctx context.Context, name types.NamespacedName) error 
 			return err
 		}
 		if verdict == wait {
-			someWaits = true
+			waiting = moreTelling(waiting, whyWaiting(pod, service, gates))
 			continue
 		}
 		if verdict == passed {
@@ -134,6 +145,7 @@ func (c *Controller) sync(ctx context.Context, name types.NamespacedName) error 
 		}
 		mayOpen = append(mayOpen, gates.Others...)
 	}
+	someWaits := waiting.Reason != ""
 	if !someWaits {
 		mayOpen = append(mayOpen, pods.Gate)
 	}
@@ -143,6 +155,9 @@ func (c *Controller) sync(ctx context.Context, name types.NamespacedName) error 
 		if slices.Contains(mayOpen, gate) && !slices.Contains(toOpen, gate) {
 			toOpen = append(toOpen, gate)
 		}
+	}
+	if someWaits && len(toOpen) == 0 {
+		return c.explain(ctx, pod, waiting)
 	}
 	return c.open(ctx, pod, toOpen, reason)
 }
