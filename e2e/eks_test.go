@@ -298,6 +298,16 @@ func (e eks) pointClassWebhookAt(address string) {
 	require.NoError(e.t, err)
 }
 
+func TestChartDisablesInstanceMetadataOnce(t *testing.T) {
+	t.Parallel()
+	const values = "image: {repository: mooring}\nconfig: {clusterID: a, aws: {region: a, vpcID: a}}\n"
+	for _, more := range []string{"", `extraEnv: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]`} {
+		output, err := runHelm(t, values+more, "template", "--values=../deploy/values/eks.yaml")
+		require.NoError(t, err, output)
+		assert.Equal(t, 1, strings.Count(output, "AWS_EC2_METADATA_DISABLED"), more)
+	}
+}
+
 func TestChartRefusesValuesThatDoNotFitServicesOnly(t *testing.T) {
 	t.Parallel()
 	const image, named = "image: {repository: mooring}\n", "config: {clusterID: a, aws: {region: a, vpcID: a}}\n"

@@ -41,7 +41,8 @@ type Resolver struct {
 	verify    func(context.Context) error
 	lookups   *batch.Batcher[struct{}, []NodeInstance]
 
-	waitForConfirmation bool
+	// started is when WaitForConfirmation was called, if it was.
+	started time.Time
 }
 
 type match struct {
@@ -89,7 +90,7 @@ func (r *Resolver) Instance(ctx context.Context, node *corev1.Node, maxAge time.
 // a serving Node's instance and that is not confirmed as gone. Otherwise one empty reply
 // after a restart would remove the Node's targets. Commands that only read do not call
 // this: they report what will happen if the reply is right. Call it before any lookup.
-func (r *Resolver) WaitForConfirmation() { r.waitForConfirmation = true }
+func (r *Resolver) WaitForConfirmation() { r.started = time.Now() }
 
 // believeMissing returns nil if the Nodes that have no instance may be left out. The ID is
 // one of theirs.
@@ -123,7 +124,9 @@ func (r *Resolver) verifyAccount(ctx context.Context, missing cloud.InstanceID) 
 }
 
 func (r *Resolver) unconfirmed(node *corev1.Node, id cloud.InstanceID) error {
-	if !r.waitForConfirmation || !alreadyServes(node) || !r.inventory.Unknown(id) {
+	// Another controller may have initialised a later Node, but it has no target from before the start.
+	mayHaveTargets := alreadyServes(node) && !node.CreationTimestamp.After(r.started)
+	if r.started.IsZero() || !mayHaveTargets || !r.inventory.Unknown(id) {
 		return nil
 	}
 	return cloud.Errorf(cloud.Pending, "the cloud shows no instance %s for Node %s; "+
