@@ -123,7 +123,7 @@ func (r *Report) Unreachable(err error) {
 func (r *Report) handover(ctx context.Context, c *core.Core, cluster *snapshot.Snapshot) {
 	err := cluster.ReadServices(ctx)
 	services, _ := c.Services.List(everything)
-	findings := c.Handover.Check(ctx, c.Identity.Cluster.ID, services, c.LoadBalancers.Wants, c.Settings.ServicesOnly)
+	findings := c.Handover.Check(ctx, c.Identity.Cluster.ID, services, c.LoadBalancers.Wants)
 	r.Findings = append(r.Findings, findings...)
 	if err != nil && len(findings) > 0 {
 		r.add("services", cloud.Untested, "run the check with the right to list Services", "%v", err)

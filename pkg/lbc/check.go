@@ -26,7 +26,6 @@ const (
 // Check returns the findings of `mooring check`. wants says which Services are Mooring's to serve.
 func (h *Handover) Check(
 	ctx context.Context, cluster cloud.ClusterID, services []*corev1.Service, wants func(*corev1.Service) bool,
-	servicesOnly bool,
 ) []cloud.Finding {
 	if !h.enabled() {
 		return nil
@@ -40,7 +39,7 @@ func (h *Handover) Check(
 		findings,
 		checkStopped(pods, services),
 		h.checkFlags(cluster, pods),
-		h.checkWebhook(ctx, servicesOnly),
+		h.checkWebhook(ctx),
 		h.checkUnserved(services, wants),
 	)
 	if len(findings) == 0 {
@@ -91,7 +90,7 @@ func (h *Handover) checkFlags(cluster cloud.ClusterID, pods controllerPods) []cl
 	return findings
 }
 
-func (h *Handover) checkWebhook(ctx context.Context, servicesOnly bool) []cloud.Finding {
+func (h *Handover) checkWebhook(ctx context.Context) []cloud.Finding {
 	if h.replacer.DefaultsEveryService() {
 		return nil
 	}
@@ -110,10 +109,8 @@ func (h *Handover) checkWebhook(ctx context.Context, servicesOnly bool) []cloud.
 	if !slices.Contains(installed, serviceWebhook) || slices.Contains(installed, classWebhook) {
 		return nil
 	}
-	fix := fmt.Sprintf("to keep those defaults, set %s.serviceMutatorWebhook: true in the config", section)
-	if servicesOnly {
-		fix = "to keep those defaults, install the chart with classWebhook.enabled: true"
-	}
+	fix := fmt.Sprintf("to keep those defaults, set %s.serviceMutatorWebhook: true in the config; "+
+		"with servicesOnly, install the chart with classWebhook.enabled instead", section)
 	return []cloud.Finding{finding(cloud.Doubted, fix,
 		"its webhook %s gives new Services its defaults, which make them internal; "+
 			"without the webhook they would be public", serviceWebhook)}
