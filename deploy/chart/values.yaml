@@ -36,7 +36,9 @@ routes:
 useServiceAccountCredentials: false
 
 # At most one runs on a Node. null means 2 if two Nodes fit, and otherwise 1.
-# `helm template` and Argo CD cannot count Nodes and get 1: set 2 there if you have two.
+# `helm template` and Argo CD cannot count Nodes. They get 2 if safe rollouts are on or Mooring
+# replaces the AWS Load Balancer Controller. Set 1 there if only one Node fits. Set 2 if you have
+# more, to upgrade one pod at a time.
 replicas: null
 
 podDisruptionBudget:

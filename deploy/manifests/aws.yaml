@@ -189,14 +189,14 @@ metadata:
   labels:
     app.kubernetes.io/name: mooring
 spec:
-  # At most one replica runs on a Node. Use 2 if there are two control-plane Nodes or more.
-  replicas: 1
+  # At most one replica runs on a Node. Use 2 if two Nodes fit, and otherwise 1.
+  replicas: 2
   # A pod that crashes just after its start must not count as available.
   minReadySeconds: 5
   strategy:
-    # One pod at a time, so that a bad upgrade leaves the others running.
+    # If two Nodes fit, maxUnavailable can be 1. Then a bad upgrade leaves the other pod running.
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 2}
   selector:
     matchLabels:
       app.kubernetes.io/name: mooring

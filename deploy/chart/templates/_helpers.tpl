@@ -135,6 +135,13 @@ room for one. "nodes" is 0 if none fits yet, or if Helm cannot ask (`helm templa
 {{- end }}
 {{- $replicas := ternary (min 2 (max 1 $nodes)) (int64 .Values.replicas) (kindIs "invalid" .Values.replicas) }}
 {{- $running := min $replicas ($nodes | default $replicas) }}
+{{- /* While no replica runs, no readiness gate opens. So where Nodes cannot be counted, ask for two. */}}
+{{- $gates := or (include "mooring.rollouts" .) ((.Values.config.aws).loadBalancerController).replace }}
+{{- if and $gates (eq (int $nodes) 0) (kindIs "invalid" .Values.replicas) }}
+{{- $replicas = 2 }}
+{{- /* There may be one control-plane Node. Counting on two would then block upgrades and drains. */}}
+{{- $running = ternary 1 2 (not (empty .Values.controlPlaneLabel)) }}
+{{- end }}
 nodes: {{ $nodes }}
 replicas: {{ $replicas }}
 running: {{ $running }}

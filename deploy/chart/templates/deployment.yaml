@@ -8,7 +8,7 @@ metadata:
   labels:
     {{- include "mooring.label" . | nindent 4 }}
 spec:
-  # At most one replica runs on a Node. Use 2 if there are two control-plane Nodes or more.
+  # At most one replica runs on a Node. Use 2 if two Nodes fit, and otherwise 1.
   replicas: {{ $placement.replicas }}
   # A pod that crashes just after its start must not count as available.
   minReadySeconds: 5
@@ -21,7 +21,7 @@ spec:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else }}
-    # One pod at a time, so that a bad upgrade leaves the others running.
+    # If two Nodes fit, maxUnavailable can be 1. Then a bad upgrade leaves the other pod running.
     type: RollingUpdate
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ $placement.maxUnavailable }}}
     {{- end }}
