@@ -142,13 +142,22 @@ func (r *replacer) planStart(ctx context.Context, pools []*poolPlan) {
 	r.setRecord(r.outgoing, cloud.ReplacementRecord{Overlap: r.Spec.Overlap})
 	if old.Record == nil {
 		// Only a plan that has found the record has searched for a second load balancer.
-		r.Later = r.wanted.plan.Changes
+		r.Later = append(slices.Clone(r.wanted.plan.Changes), r.lastChange())
 	} else {
 		r.wanted.Settings = r.wanted.plan.Changes
 		memory.createdFor = fmt.Sprint(r.Spec.Settings)
 	}
 	state.NextStep = nextStep
 	r.finish(r.outgoing, state)
+}
+
+// lastChange shows what becomes of the old load balancer. It cannot be applied.
+func (r *replacer) lastChange() cloud.Change {
+	subject := fmt.Sprintf("load balancer %s, %s after the address has changed", r.Existing.Label(), r.Spec.Overlap)
+	if r.request.Retain {
+		return cloud.Change{Action: cloud.Update, Subject: "the owner of " + subject, New: "released"}
+	}
+	return cloud.Change{Action: cloud.Delete, Subject: subject}
 }
 
 // planPair takes the steps during which both load balancers exist.

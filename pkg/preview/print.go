@@ -18,6 +18,9 @@ func (r *Report) Page() *render.Page {
 		if entry.TakesOver != "" {
 			page.Line("  takes over load balancer %s", entry.TakesOver)
 		}
+		if entry.Replacing != "" {
+			page.Line("  replacing: %s", entry.Replacing)
+		}
 		if entry.LeftTo != "" {
 			page.Line("  left to %s", entry.LeftTo)
 		}

@@ -51,6 +51,8 @@ type Entry struct {
 	Name string `json:"name,omitempty"`
 	// TakesOver is the load balancer, if it is not yet tagged as Mooring's.
 	TakesOver string `json:"takesOver,omitempty"`
+	// Replacing says where the replacement of the load balancer stands.
+	Replacing string `json:"replacing,omitempty"`
 	// LeftTo says which other controller has the Service, and why.
 	LeftTo   string          `json:"leftTo,omitempty"`
 	Changes  []cloud.Change  `json:"changes,omitempty"`
@@ -61,7 +63,8 @@ type Entry struct {
 }
 
 func (e *Entry) isEmpty() bool {
-	return len(e.Changes) == 0 && len(e.Warnings) == 0 && e.Refused == nil && e.Error == "" && e.LeftTo == ""
+	hasNote := e.LeftTo != "" || e.Replacing != ""
+	return len(e.Changes) == 0 && len(e.Warnings) == 0 && e.Refused == nil && e.Error == "" && !hasNote
 }
 
 // fail records a refusal or an error. It does nothing with nil.

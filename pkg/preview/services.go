@@ -84,6 +84,9 @@ func (e *Entry) describe(service *corev1.Service, plan *loadbalancer.ServicePlan
 		e.fail(plan.TargetsErr)
 	}
 	e.fail(plan.Err)
+	if plan.Replacement != nil {
+		e.Replacing = plan.Replacement.Message()
+	}
 	existing := plan.Existing
 	if plan.Err == nil && existing != nil && (existing.CreatedBy != cloud.Mooring || existing.Released) {
 		e.TakesOver = existing.Label()

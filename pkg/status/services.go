@@ -90,12 +90,16 @@ func deleting(service *corev1.Service) servicestate.Status {
 func judge(service *corev1.Service) Service {
 	status, served := servicestate.Of(service)
 	told := health.Told(service)
+	replacing := report.Condition(service, report.Replacing)
 	switch {
 	case service.DeletionTimestamp != nil && status.Reason != report.DeletionBlocked:
 		status = deleting(service)
 	case !served:
 		applied := report.Condition(service, report.SettingsApplied)
 		status = servicestate.Status{State: Unmanaged, Reason: cloud.Reason(applied.Reason), Message: applied.Message}
+	case status.State == servicestate.Serving && replacing != nil:
+		status.Reason = "Replacing"
+		status.Message = replacing.Message
 	case status.State == servicestate.Serving && told.Status == metav1.ConditionUnknown:
 		// No fault is known, but neither is it known to answer.
 		status.Reason = told.Reason
