@@ -20,8 +20,7 @@ import (
 // reach is how clients find a Service's load balancer. By default they keep the host that the status has when they
 // start, and use in turn all of its addresses that DNS lets them keep.
 type reach struct {
-	host    string
-	oneZone bool
+	host string
 	// statusTTL, unless zero, is how long clients keep a host that has left the status.
 	statusTTL time.Duration
 }
@@ -31,13 +30,6 @@ func (s *Service) At(host string) *Service {
 	at := *s
 	at.reach.host = host
 	return &at
-}
-
-// InOneZone returns the same Service, with clients that all use one of the load balancer's addresses.
-func (s *Service) InOneZone() *Service {
-	one := *s
-	one.reach.oneZone = true
-	return &one
 }
 
 // FollowingStatus returns the same Service, with clients that use a DNS name which follows the status, as external-dns
@@ -56,13 +48,9 @@ func (s *Service) Dial(t *testing.T, client *Client, port int) load.Dial {
 		go s.publishStatus(t.Context(), name)
 	}
 	resolver := s.cluster.Plane.NewResolver()
-	resolve := resolver.Next
-	if s.reach.oneZone {
-		resolve = resolver.First
-	}
 	return func(ctx context.Context) (net.Conn, error) {
 		host := name.next()
-		address, found := resolve(s.Protocol, host, port)
+		address, found := resolver.Next(s.Protocol, host, port)
 		if !found {
 			return nil, fmt.Errorf("DNS has no address for %q", host)
 		}

@@ -17,6 +17,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"mooring.dev/mooring/e2e/cluster"
 	"mooring.dev/mooring/e2e/cluster/load"
@@ -193,11 +194,13 @@ func (a *apps) scaleDown(t *testing.T, emptied *cluster.Node) {
 	}
 }
 
-// moveTo starts a rollout that puts all pods on one Node.
+// moveTo starts a rollout that puts all pods on one Node, at once.
 func (a *apps) moveTo(t *testing.T, node *cluster.Node) {
 	for _, service := range a.services {
 		a.EditDeployment(t, service.Name, func(spec *appsv1.DeploymentSpec) {
 			spec.Template.Spec.NodeSelector[corev1.LabelHostname] = node.Name
+			// Pods of a Local Service that leave one Node some time apart are a forced gap.
+			spec.Strategy.RollingUpdate.MaxSurge = new(intstr.FromString("100%"))
 		})
 	}
 }

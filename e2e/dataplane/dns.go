@@ -88,17 +88,6 @@ func (p *Plane) NewResolver() *Resolver {
 
 // Next returns what to dial for a port of a host, and whether the host has an address. It takes the addresses in turn.
 func (r *Resolver) Next(protocol traffic.Protocol, host string, port int) (netip.AddrPort, bool) {
-	return r.resolve(protocol, host, port, r.plane.turn)
-}
-
-// First is Next for a client that keeps to one address for as long as it may.
-func (r *Resolver) First(protocol traffic.Protocol, host string, port int) (netip.AddrPort, bool) {
-	return r.resolve(protocol, host, port, func(string) int { return 0 })
-}
-
-func (r *Resolver) resolve(
-	protocol traffic.Protocol, host string, port int, turn func(host string) int,
-) (netip.AddrPort, bool) {
 	p := r.plane
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -106,7 +95,7 @@ func (r *Resolver) resolve(
 	if len(addresses) == 0 || port < 1 || port > math.MaxUint16 {
 		return netip.AddrPort{}, false
 	}
-	front := netip.AddrPortFrom(addresses[turn(host)%len(addresses)], uint16(port))
+	front := netip.AddrPortFrom(addresses[p.turn(host)%len(addresses)], uint16(port))
 	if socket, open := p.sockets[frontend{protocol, front}]; open {
 		return socket.address, true
 	}
