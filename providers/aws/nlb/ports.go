@@ -33,6 +33,8 @@ type port struct {
 	waits bool
 	// stagingPort is set if, meanwhile, the wanted group is checked through a listener of its own. See staging.go.
 	stagingPort int32
+	// pausesDNSFailover means that the wanted group has no say in DNS yet. See dns.go.
+	pausesDNSFailover bool
 }
 
 // isNew reports whether no listener has used the wanted group yet.
@@ -80,7 +82,10 @@ func (p *planner) choosePorts(ctx context.Context) error {
 	if err := api.Together(reads...); err != nil {
 		return err
 	}
-	return p.chooseSwitches(ctx)
+	if err := p.chooseSwitches(ctx); err != nil {
+		return err
+	}
+	return p.chooseDNSFailover(ctx)
 }
 
 // listenerOn returns nil if the load balancer has no listener on the port.

@@ -58,7 +58,7 @@ func (p *planner) chooseSwitch(ctx context.Context, port *port) error {
 	step := cloud.Switch{
 		Old:        oldTargets,
 		Inherited:  p.inherited.Has(old.ARN),
-		NewWorks:   slices.Contains(p.Spec.WorkingPools, cloud.PoolID(port.want.ARN)),
+		NewWorks:   p.works(port.want),
 		NewIsEmpty: len(p.wantedTargets(port)) == 0,
 	}.Next()
 	if step == cloud.SwitchAtOnce {
@@ -127,11 +127,7 @@ func (p *planner) waitForDNS(ctx context.Context, port *port, oldTargets []cloud
 	if err != nil {
 		return err
 	}
-	all := sets.New[string]()
-	for _, subnet := range p.place.Found {
-		all.Insert(subnet.Zone)
-	}
-	emptied := emptiedZones(oldTargets, newTargets, p.TargetZones(), all)
+	emptied := emptiedZones(oldTargets, newTargets, p.TargetZones(), p.zones())
 	dnsDelay := timing(p.Builder).DNSDelay + p.Writer.Delays.Scaled(withdrawalTime)
 	if len(emptied) > 0 && p.Writer.Waits.Running(dnsKey(port), dnsDelay) && p.attachBesideOld(port) {
 		p.Wait("port %d keeps its old targets until clients have stopped using zone %s, which has no new target",
@@ -154,20 +150,11 @@ func (p *planner) crossesZones(port *port) bool {
 // emptiedZones returns those of the load balancer's zones that have a healthy old target, and no healthy new one. An
 // old target whose zone is not known may be in any.
 func emptiedZones(old, next []cloud.RegisteredTarget, zoneOf map[string]string, all sets.Set[string]) []string {
-	healthyZones := func(targets []cloud.RegisteredTarget) sets.Set[string] {
-		zones := sets.New[string]()
-		for _, target := range targets {
-			if target.Health == cloud.Healthy {
-				zones.Insert(zoneOf[target.ID])
-			}
-		}
-		return zones
-	}
-	serving := healthyZones(old)
+	serving := healthyZones(old, zoneOf)
 	if serving.Has("") {
 		serving = all
 	}
-	return sets.List(serving.Intersection(all).Difference(healthyZones(next)))
+	return sets.List(serving.Intersection(all).Difference(healthyZones(next, zoneOf)))
 }
 
 // switched records that the port's listener now forwards to the wanted group.

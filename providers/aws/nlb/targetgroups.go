@@ -43,7 +43,7 @@ func (p *planner) readGroupAttributes(ctx context.Context, port *port) error {
 	}
 	// The IAM policy of cloud-provider-aws lacks this call, so it is needed only on request.
 	needed := p.asksForAttributes(port)
-	staysAsFound := p.Want.Keep.TargetAttributes && !p.Want.Keep.ProxyIgnored
+	staysAsFound := p.Want.Keep.TargetAttributes && !p.Want.Keep.ProxyIgnored && !p.managesDNSFailover(port)
 	if !needed && (staysAsFound || p.Writer.Refused.Has(readAttributesAction)) {
 		return nil
 	}
@@ -133,6 +133,9 @@ func (p *planner) newGroupTags(port *port) tags.Set {
 	if p.leavesInheritedGroup(port) {
 		set[tags.Replaces] = port.old.Name
 	}
+	if port.pausesDNSFailover {
+		set[tags.DNSFailover] = "when-healthy"
+	}
 	return set
 }
 
@@ -176,6 +179,7 @@ func (p *planner) attributeWrites(port *port) model.AttributeWrites {
 	if port.attributes == nil {
 		return model.AttributeWrites{}
 	}
+	p.addDNSFailover(port, want)
 	_, changed := tags.Differing(port.attributes, want)
 	underTLS := port.listener != nil && port.listener.Protocol == model.TLS && p.forwards[port.Port] == port.found
 	return model.OrderAttributes(port.attributes, changed, underTLS)

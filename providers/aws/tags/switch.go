@@ -7,3 +7,6 @@ const (
 	// Replaces is on a target group that was made to take over from a previous owner's. It holds that group's name.
 	Replaces = MooringPrefix + "replaces"
 )
+
+// DNSFailover is on a target group whose DNS failover is off until it has healthy targets. Mooring then turns it on.
+const DNSFailover = MooringPrefix + "dns-failover"
