@@ -86,7 +86,8 @@ subjects:
 - name: AWS_WEB_IDENTITY_TOKEN_FILE
   value: /var/run/secrets/aws/token
 {{- end }}
-{{- if include "mooring.withoutMetadata" . }}
+{{- /* The API server refuses a variable that is there twice. */}}
+{{- if and (include "mooring.withoutMetadata" .) (not (contains "AWS_EC2_METADATA_DISABLED" (toJson .Values.extraEnv))) }}
 - name: AWS_EC2_METADATA_DISABLED
   value: "true"
 {{- end }}
