@@ -108,16 +108,24 @@ func (p *Planner) chooseNodes(
 	}
 
 	if len(choice.chosen) == 0 {
-		// A leaving Node is better than none.
-		choice.chosen = leavers
-		choice.lastResort = sets.New[string]()
-		for _, key := range leavers {
-			choice.lastResort.Insert(key.node)
-		}
-		isBeingRemoved := func(node LeftOut) bool { return node.Reason == beingRemoved }
-		choice.leftOut = slices.DeleteFunc(choice.leftOut, isBeingRemoved)
+		choice.fallBackOn(leavers, leaving)
 	}
 	return choice
+}
+
+// fallBackOn chooses leaving Nodes, which are better than none. One that is only drained may stay
+// on, so it is better than one that is known to stop.
+func (c *nodeChoice) fallBackOn(leavers []targetKey, leaving leavingNodes) {
+	stops := func(key targetKey) bool { return leaving.stages[key.node] == nodes.Leaving }
+	c.chosen = slices.DeleteFunc(slices.Clone(leavers), stops)
+	if len(c.chosen) == 0 {
+		c.chosen = leavers
+	}
+	c.lastResort = sets.New[string]()
+	for _, key := range c.chosen {
+		c.lastResort.Insert(key.node)
+	}
+	c.leftOut = slices.DeleteFunc(c.leftOut, func(node LeftOut) bool { return c.lastResort.Has(node.Node) })
 }
 
 func nodesWithInstances(all []nodes.NodeInstance) []targetKey {

@@ -204,6 +204,20 @@ func TestDrainDeregistersACordonedNodeUntilItComesBack(t *testing.T) {
 	}, withHolds)
 }
 
+func TestDrainOfTheLastNodeBringsBackNoneThatIsStopping(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		c.join("second", "a")
+		c.create("web")
+		c.editNode("first", tainted(nodes.AutoscalerTaint))
+		c.editNode("second", func(node *corev1.Node) {
+			node.Spec.Unschedulable = true
+			record, _ := hold.Current(node, time.Now())
+			node.Annotations[nodes.HoldKey] = record.Annotation()
+		})
+		c.Equal([]string{"second"}, c.targets())
+	}, withHolds)
+}
+
 func TestLeavingNodeOfALocalDaemonSetIsDeregisteredAndHeld(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.join("second", "a")
