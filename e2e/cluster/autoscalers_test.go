@@ -48,26 +48,28 @@ func clusterAutoscaler(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 	c.Kubectl(t, "cordon", node.Name)
 	time.Sleep(delayAfterTaint)
 
-	// On an occupied Node it evicts the DaemonSets' pods too, but does not wait for them to go.
+	// It evicts a DaemonSet's pod from an occupied Node, or if the pod asks. It does not wait for that one to go.
 	occupied := func() bool { return slices.ContainsFunc(podsOn(t, c, node), isMovable) }
-	if occupied() {
-		giveUp := time.Now().Add(c.Scaled(maxPodEvictionTime))
-		var evictions sync.WaitGroup
-		for _, pod := range podsOn(t, c, node) {
-			evictions.Go(func() {
-				for err := evict(t, c, pod); err != nil; err = evict(t, c, pod) {
-					if time.Now().After(giveUp) {
-						assert.False(t, isMovable(pod), "the autoscaler gives up on %s: %v", pod.Name, err)
-						return
-					}
-					time.Sleep(10 * time.Second)
+	evictsAll := occupied()
+	giveUp := time.Now().Add(c.Scaled(maxPodEvictionTime))
+	var evictions sync.WaitGroup
+	for _, pod := range podsOn(t, c, node) {
+		if !evictsAll && pod.Annotations["cluster-autoscaler.kubernetes.io/enable-ds-eviction"] != "true" {
+			continue
+		}
+		evictions.Go(func() {
+			for err := evict(t, c, pod); err != nil; err = evict(t, c, pod) {
+				if time.Now().After(giveUp) {
+					assert.False(t, isMovable(pod), "the autoscaler gives up on %s: %v", pod.Name, err)
+					return
 				}
-			})
-		}
-		evictions.Wait()
-		for giveUp := time.Now().Add(cluster.Patience); occupied(); time.Sleep(poll) {
-			require.True(t, time.Now().Before(giveUp), "the pods do not go")
-		}
+				time.Sleep(10 * time.Second)
+			}
+		})
+	}
+	evictions.Wait()
+	for giveUp := time.Now().Add(cluster.Patience); occupied(); time.Sleep(poll) {
+		require.True(t, time.Now().Before(giveUp), "the pods do not go")
 	}
 
 	// It waits only if the copy from before its taint had such an annotation.

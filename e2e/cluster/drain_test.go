@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -14,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -53,19 +53,22 @@ func testLeavingNodes(t *testing.T, c *cluster.Cluster) {
 		cases["karpenter-other"] = testKarpenterOtherPods
 		cases["karpenter-empty"] = testKarpenterEmpty
 	}
-	slots := make(chan struct{}, nodesAtOnce)
+	// A parallel test that waited for its turn would keep the other groups from running.
+	var running errgroup.Group
+	running.SetLimit(nodesAtOnce)
 	zones := []string{"a", "b", "c"}
-	for i, name := range slices.Sorted(slices.Values(lo.Keys(cases))) {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			slots <- struct{}{}
-			defer func() { <-slots }()
-			node := c.AddNodes(t, labels.Set{"pool": name, cluster.Zone: zones[i%len(zones)]})[0]
-			defer node.PowerOff()
-			c.AwaitInitialised(t, node)
-			cases[name](t, &nodeCase{Cluster: c, name: name, node: node, kind: c.Cloud.Kinds()[0]})
+	for i, name := range slices.Sorted(maps.Keys(cases)) {
+		running.Go(func() error {
+			t.Run(name, func(t *testing.T) {
+				node := c.AddNodes(t, labels.Set{"pool": name, cluster.Zone: zones[i%len(zones)]})[0]
+				defer node.PowerOff()
+				c.AwaitInitialised(t, node)
+				cases[name](t, &nodeCase{Cluster: c, name: name, node: node, kind: c.Cloud.Kinds()[0]})
+			})
+			return nil
 		})
 	}
+	require.NoError(t, running.Wait())
 }
 
 // Only an NLB's Node is deregistered by the drain alone.
@@ -85,17 +88,19 @@ func testDrain(t *testing.T, n *nodeCase) {
 
 // To the autoscaler, a Node that has only DaemonSets' pods is empty.
 func testAutoscalerEmpty(t *testing.T, n *nodeCase) {
-	n.deployDaemons(t, n.name)
 	for _, kind := range n.Cloud.Kinds() {
 		n.exposeApp(t, kind, "cluster", n.name)
 	}
-	n.exposeApp(t, n.kind, "local", n.name, policy(local))
-	// The pods are older than their Services, so the webhook has given them nothing. They need nothing.
+	n.deployDaemons(t, n.name)
+	// These pods are older than their Services, so the webhook gives them nothing, and they run until the end.
+	unprepared := n.name + "-unprepared"
+	n.deployDaemons(t, unprepared)
+	n.exposeApp(t, n.kind, "local", unprepared, policy(local))
 	for _, service := range n.services {
 		service.AwaitServing(t, n.allNodes()...)
 	}
 	if n.kind.TargetsPods {
-		n.exposeApp(t, n.kind, "pods", n.name, targets("pods")).AwaitServing(t, n.PodAddresses(t, n.name)...)
+		n.exposeApp(t, n.kind, "pods", unprepared, targets("pods")).AwaitServing(t, n.PodAddresses(t, unprepared)...)
 	}
 	n.removeWithoutLoss(t, clusterAutoscaler)
 }
@@ -226,7 +231,9 @@ func (n *nodeCase) expose(t *testing.T, kind cluster.Kind, mode string, changes 
 	return n.exposeApp(t, kind, mode, kind.Name+"-"+n.name+"-"+mode, changes...)
 }
 
-func (n *nodeCase) exposeApp(t *testing.T, kind cluster.Kind, mode, app string, changes ...cluster.Change) *cluster.Service {
+func (n *nodeCase) exposeApp(
+	t *testing.T, kind cluster.Kind, mode, app string, changes ...cluster.Change,
+) *cluster.Service {
 	pools := func(service *corev1.Service) {
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, "mooring.dev/target-nodes", "pool in (blue, "+n.name+")")
 	}

@@ -80,7 +80,7 @@ func karpenterEvicts(pod *corev1.Pod) bool {
 		return toleration.ToleratesTaint(klog.Background(), taint, false)
 	})
 	waitsForItsEnd := pod.Annotations["karpenter.sh/do-not-disrupt"] == "true"
-	return isActive(pod) && !tolerates && !waitsForItsEnd && !isOwnedBy(pod, "Node")
+	return isActive(pod) && !tolerates && !waitsForItsEnd && !pods.IsOwnedBy(pod, "Node")
 }
 
 // compareTurns orders pods as Karpenter evicts them. Within a turn, it puts last a pod that will
@@ -98,11 +98,11 @@ func turnOf(pod *corev1.Pod) int {
 	class := pod.Spec.PriorityClassName
 	critical := class == "system-cluster-critical" || class == "system-node-critical"
 	switch {
-	case critical && isDaemon(pod):
+	case critical && pods.IsDaemon(pod):
 		return 3
 	case critical:
 		return 2
-	case isDaemon(pod):
+	case pods.IsDaemon(pod):
 		return 1
 	}
 	return 0
@@ -113,10 +113,4 @@ func staminaOf(pod *corev1.Pod) int {
 		return 1
 	}
 	return 0
-}
-
-func isDaemon(pod *corev1.Pod) bool { return isOwnedBy(pod, "DaemonSet") }
-
-func isOwnedBy(pod *corev1.Pod, kind string) bool {
-	return slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == kind })
 }

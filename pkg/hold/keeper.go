@@ -136,7 +136,7 @@ func (k Keeper) isChosen(ctx context.Context, pod *corev1.Pod, node *corev1.Node
 func releaseTime(pod *corev1.Pod, eviction Eviction, node *corev1.Node, record Record) time.Time {
 	end := record.Until
 	// A DaemonSet's pod has nowhere to move, so it may as well run until the machine stops.
-	if isSpot(node) && !record.Planned && !isDaemon(pod) && end.Sub(record.Since) > spotLimit {
+	if isSpot(node) && !record.Planned && !pods.IsDaemon(pod) && end.Sub(record.Since) > spotLimit {
 		end = record.Since.Add(spotLimit)
 	}
 	// The pod's own sleep is the last part of the hold.

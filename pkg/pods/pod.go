@@ -65,9 +65,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 	p.CreationTimestamp = pod.CreationTimestamp
 	p.DeletionTimestamp = pod.DeletionTimestamp
 	p.ContainersReadyAt = containersReadyAt(pod)
-	p.Daemon = slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool {
-		return owner.Kind == "DaemonSet"
-	})
+	p.Daemon = IsDaemon(pod)
 	p.readGates(pod)
 	p.readPreStopHooks(pod)
 	return p

@@ -31,6 +31,7 @@ func (n Needs) Prepare(pod *corev1.Pod) {
 	if delay == 0 {
 		return
 	}
+	askForEviction(pod)
 	// A bad value is reported by HookProblems.
 	choice, _ := choiceOf(pod)
 	lengthened := false

@@ -115,7 +115,7 @@ func gateSteps(before, after *corev1.Pod) []operation {
 	return []operation{add("/spec/readinessGates", after.Spec.ReadinessGates)}
 }
 
-// delaySteps adds the preStop hooks and the grace periods that Prepare did.
+// delaySteps adds the preStop hooks, grace periods and annotations that Prepare did.
 func delaySteps(before, after *corev1.Pod) []operation {
 	var steps []operation
 	for i := range before.Spec.Containers {
@@ -130,14 +130,19 @@ func delaySteps(before, after *corev1.Pod) []operation {
 	if !ptr.Equal(grace, before.Spec.TerminationGracePeriodSeconds) {
 		steps = append(steps, add("/spec/terminationGracePeriodSeconds", grace))
 	}
+	return append(steps, annotationSteps(before, after)...)
+}
 
-	switch own := after.Annotations[rollout.OwnGraceKey]; {
-	case own == before.Annotations[rollout.OwnGraceKey]:
-	case len(before.Annotations) == 0:
-		steps = append(steps, add("/metadata/annotations", after.Annotations))
-	default:
-		// In a JSON pointer, ~1 stands for a slash.
-		steps = append(steps, add("/metadata/annotations/"+strings.ReplaceAll(rollout.OwnGraceKey, "/", "~1"), own))
+func annotationSteps(before, after *corev1.Pod) []operation {
+	if len(before.Annotations) == 0 && len(after.Annotations) > 0 {
+		return []operation{add("/metadata/annotations", after.Annotations)}
+	}
+	var steps []operation
+	for _, key := range []string{rollout.OwnGraceKey, rollout.EvictDaemonKey} {
+		if value := after.Annotations[key]; value != before.Annotations[key] {
+			// In a JSON pointer, ~1 stands for a slash.
+			steps = append(steps, add("/metadata/annotations/"+strings.ReplaceAll(key, "/", "~1"), value))
+		}
 	}
 	return steps
 }

@@ -42,7 +42,10 @@ spec:
     - {name: quits, image: app, lifecycle: {preStop: {exec: {command: [nginx, -s, quit]}}}}
     - {name: waits, image: app, args: [--shutdown-grace-period=60], lifecycle: {preStop: {exec: {command: [/wait-shutdown]}}}}
     - {name: istio-proxy, image: auto}`
-	for _, metadata := range []string{"{name: web}", "{annotations: {mooring.dev/pre-stop: delay}}"} {
+	for _, metadata := range []string{
+		"{name: web}", "{annotations: {mooring.dev/pre-stop: delay}}",
+		"{annotations: {team: edge}, ownerReferences: [{kind: DaemonSet}]}",
+	} {
 		before, err := yaml.YAMLToJSON([]byte("metadata: " + metadata + spec))
 		require.NoError(t, err)
 		patch, err := jsonpatch.DecodePatch(patchOf(before))
@@ -55,6 +58,7 @@ spec:
 		require.NoError(t, json.Unmarshal(after, &got))
 		needs.Prepare(&want)
 		assert.Equal(t, want, got)
+		assert.Equal(t, len(got.OwnerReferences) > 0, got.Annotations[rollout.EvictDaemonKey] == "true")
 		assert.Empty(t, patchOf(after), "a second call changes nothing")
 	}
 }

@@ -10,6 +10,10 @@ type podFields struct {
 	Metadata struct {
 		Labels      map[string]string `json:"labels"`
 		Annotations map[string]string `json:"annotations"`
+		// A controller makes a pod with one owner.
+		OwnerReferences [1]struct {
+			Kind string `json:"kind"`
+		} `json:"ownerReferences"`
 	} `json:"metadata"`
 	Spec struct {
 		// As pointers, too many containers cost little before they are counted and refused.
@@ -54,6 +58,9 @@ func (f *podFields) pod(namespace string) *corev1.Pod {
 			ReadinessGates:                f.Spec.ReadinessGates,
 			TerminationGracePeriodSeconds: f.Spec.TerminationGracePeriodSeconds,
 		},
+	}
+	if kind := f.Metadata.OwnerReferences[0].Kind; kind != "" {
+		pod.OwnerReferences = []metav1.OwnerReference{{Kind: kind}}
 	}
 	for _, fields := range f.Spec.Containers {
 		pod.Spec.Containers = append(pod.Spec.Containers, fields.container())
