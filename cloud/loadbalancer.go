@@ -217,4 +217,6 @@ type ListenerSummary struct {
 	Port         int32    `json:"port"`
 	TargetPort   int32    `json:"targetPort,omitempty"`
 	Certificates []string `json:"certificates,omitempty"`
+	// Proxy is whether the targets get a PROXY protocol header first. It is empty if that could not be read.
+	Proxy ProxyProtocol `json:"proxyProtocol,omitempty"`
 }
