@@ -66,7 +66,8 @@ func (n Needs) OwnRisks(pods []corev1.Pod) []string {
 	}
 	risks = lo.Slice(lo.Uniq(risks), 0, maxFindings)
 	if n.zonal && slices.ContainsFunc(pods, canMove) {
-		risks = append(risks, "Cross-zone balancing is not known to be on. Without it, when a zone loses its last pod, "+
+		risks = append(risks, "Cross-zone balancing is not known to be on. "+
+			"Without it, when a zone loses its last pod, "+
 			"clients that still come to it reach Nodes without a pod, however long the old pod waits. "+
 			"Turn cross-zone balancing on, or keep a pod in each zone at all times.")
 	}

@@ -50,7 +50,8 @@ func readIngressNginx(flags *pflag.FlagSet, args []string, seconds int64) (gatew
 	return gatewayHook{
 		name:   "ingress-nginx",
 		serves: time.Duration(*grace) * time.Second,
-		fix:    fmt.Sprintf("Give the controller --shutdown-grace-period=%d (in Helm, under controller.extraArgs).", seconds),
+		fix: fmt.Sprintf("Give the controller --shutdown-grace-period=%d "+
+			"(in Helm, under controller.extraArgs).", seconds),
 		readyFix: fmt.Sprintf(`Set the hook's command to [sh, -c, "sleep %d; /wait-shutdown"] `+
 			"(in Helm, under controller.lifecycle). --shutdown-grace-period does not keep it Ready.", seconds),
 	}, err == nil
