@@ -85,6 +85,19 @@ func TestWhatCannotOverlapIsRefusedBeforeAnyWrite(t *testing.T) {
 	}
 }
 
+func TestAReplacementNeedsReadableTags(t *testing.T) {
+	simulate(t, func(r *rig) {
+		web := r.serving(notes{"type": "classic"})
+		r.setPolicy(awssim.Policy{Deny: []string{"elasticloadbalancing:DescribeTags"}})
+		annotate(web, notes{"type": "nlb"})
+
+		result := reconcile.Plan(r.ctx(), r.backend, reconcile.Request{Spec: *web})
+		r.ErrorContains(result.Err, "mooring.dev/replace")
+		r.ErrorContains(result.Err, "DescribeTags")
+		r.Empty(result.Changes())
+	})
+}
+
 func TestAReplacementCannotHaveTheOldElasticIP(t *testing.T) {
 	simulate(t, func(r *rig) {
 		address := r.sim.AddAddress(awssim.Address{}).AllocationID

@@ -36,7 +36,8 @@ func (b *Builder) CheckNew(ctx context.Context) error {
 	}
 	// Only tags can tie a chosen name to the Service, or a target group to pods, so they must be readable.
 	if _, err := b.Writer.Tags.Read(ctx, tags.Classic, []string{b.Want.Name}); err != nil {
-		return fmt.Errorf("use annotation %s, pods as targets or servicesOnly: %w", model.KeyName, err)
+		return fmt.Errorf("use annotation %s, mooring.dev/replace, pods as targets or servicesOnly: %w",
+			model.KeyName, err)
 	}
 	return nil
 }
