@@ -135,7 +135,8 @@ func nodeObject(t *testing.T, c *cluster.Cluster, node *cluster.Node) *corev1.No
 }
 
 func podsOn(t *testing.T, c *cluster.Cluster, node *cluster.Node) []corev1.Pod {
-	list, err := c.Kube.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
+	onNode := metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name}
+	list, err := c.Kube.CoreV1().Pods("").List(t.Context(), onNode)
 	require.NoError(t, err)
 	return list.Items
 }

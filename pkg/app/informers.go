@@ -49,7 +49,8 @@ func strip(object any) (any, error) {
 	case *corev1.Node:
 		object.ManagedFields = nil
 		maps.DeleteFunc(object.Annotations, func(key, _ string) bool {
-			isRead := key == cloudapi.AnnotationAlphaProvidedIPAddr || key == nodes.HoldKey || key == nodes.DelayDeletionKey
+			isRead := key == cloudapi.AnnotationAlphaProvidedIPAddr ||
+				key == nodes.HoldKey || key == nodes.DelayDeletionKey
 			return !isRead && !strings.HasPrefix(key, nodes.NetworkPrefix)
 		})
 		object.Labels = interned(object.Labels)

@@ -220,6 +220,7 @@ func (c *Controller) report(node *corev1.Node, next nodePlan, changed bool, now 
 	case len(next.waiting) > 0 && !now.Before(record.Until):
 		c.core.Events.Warn(node, topic, cloud.Warnf(holdExpired,
 			"Mooring no longer holds the Node, although it may still be a target of %s; "+
-				"add a Node that can take its traffic, or run `mooring describe service`", cloud.Summarize(next.waiting)))
+				"add a Node that can take its traffic, or run `mooring describe service`",
+			cloud.Summarize(next.waiting)))
 	}
 }

@@ -87,7 +87,8 @@ func (f *containerFields) container() corev1.Container {
 		StartupProbe:   f.StartupProbe.probe(),
 	}
 	for _, port := range f.Ports {
-		container.Ports = append(container.Ports, corev1.ContainerPort{Name: port.Name, ContainerPort: port.ContainerPort})
+		container.Ports = append(container.Ports,
+			corev1.ContainerPort{Name: port.Name, ContainerPort: port.ContainerPort})
 	}
 	for _, variable := range f.Env {
 		container.Env = append(container.Env, corev1.EnvVar{Name: variable.Name})
