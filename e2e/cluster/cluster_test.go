@@ -71,6 +71,8 @@ func testCloud(t *testing.T, c *cluster.Cluster) {
 	f.deleteServices(t)
 	if aws, ok := c.Cloud.(*cluster.AWS); ok {
 		t.Run("handover", func(t *testing.T) { f.testHandover(t, aws) })
+	} else {
+		t.Run("health-port", f.testHealthPortOnLoopback)
 	}
 	t.Run("upgrade", f.testUpgrade)
 }

@@ -192,6 +192,7 @@ func (n *Node) spec(t *testing.T) sandbox.MachineSpec {
 			{
 				"kube-proxy", "--kubeconfig=" + kubeconfigPath("kube-proxy"), "--proxy-mode=iptables",
 				"--cluster-cidr=" + n.Pods.String(), "--oom-score-adj=0", "-v=2",
+				"--healthz-bind-address=" + n.healthAddress(),
 				// These zeros keep kube-proxy away from host-wide settings.
 				"--conntrack-max-per-core=0", "--conntrack-min=0",
 				"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",

@@ -43,6 +43,10 @@ var serviceTests = map[string]struct {
 	"adoption-after-disown":     {run: testAdoptionAfterDisown, applies: isDigitalOcean},
 	"adoption-same-node-port":   {run: testAdoptionWithSameNodePort, applies: isClassic},
 
+	"health-of-pods":    {run: testHealthOfPods, applies: isOneOfEachCloud},
+	"health-of-targets": {run: testHealthOfTargets, applies: reportsHealth},
+	"health-at-gate":    {run: testReasonAtTheGate, applies: targetsPods},
+
 	"udp":                      {run: testUDP, applies: carriesUDP},
 	"tcp-and-udp":              {run: testTCPAndUDP, applies: carriesUDP},
 	"client-address":           {run: testClientAddress, applies: preservesClient},
