@@ -20,6 +20,7 @@ import (
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/health"
+	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/report"
 	"mooring.dev/mooring/pkg/servicestate"
 	awssim "mooring.dev/mooring/providers/aws/sim"
@@ -247,5 +248,18 @@ func TestAServiceThatWasHandedBackCanStillBeDeleted(t *testing.T) {
 		w.editService(func(s *corev1.Service) { s.DeletionTimestamp = new(metav1.Now()) })
 		time.Sleep(10 * time.Minute)
 		assert.Empty(t, r.service("web").Finalizers)
+	})
+}
+
+func TestBesideAnotherControllerOnlyOwnServicesAreJudged(t *testing.T) {
+	onAWS(t, func(r *rig) {
+		r.servicesOnly = true
+		theirs := r.deploy("theirs")
+		theirs.crash(theirs.pods[0])
+		w := r.serve(func(s *corev1.Service) { s.Spec.LoadBalancerClass = new(loadbalancer.Class) })
+		w.failChecks(true)
+		r.await(report.TargetsUnhealthy, w.name)
+		assert.Equal(t, servicestate.Down, r.state(w.name))
+		assert.Empty(t, r.service(theirs.name).Status.Conditions)
 	})
 }

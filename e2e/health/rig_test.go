@@ -68,6 +68,7 @@ type rig struct {
 	rateMultiplier float64
 	healthOff      bool
 	noDriftChecks  bool
+	servicesOnly   bool
 	stop           func()
 	made           int
 }
@@ -191,10 +192,12 @@ func (r *rig) start() {
 	r.stop()
 	ctx, cancel := context.WithCancel(r.t.Context())
 	driver := r.driver()
-	_, err := driver.Resolve(cloud.Environment{YAML: true, Getenv: func(name string) string { return r.variables[name] }})
+	_, err := driver.Resolve(cloud.Environment{
+		YAML: true, ServicesOnly: r.servicesOnly, Getenv: func(name string) string { return r.variables[name] },
+	})
 	require.NoError(r.t, err)
 	opened, err := core.Open(ctx, &config.Config{
-		Provider: driver.Provider(), Driver: driver, ClusterID: "blue",
+		Provider: driver.Provider(), Driver: driver, ClusterID: "blue", ServicesOnly: r.servicesOnly,
 		DriftInterval: metav1.Duration{Duration: config.DefaultDriftInterval},
 		NodeAddresses: config.NodeAddresses{Families: []cloud.Family{cloud.IPv4}},
 	}, cloud.Unobserved)

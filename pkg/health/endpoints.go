@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/agnivade/levenshtein"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -174,6 +175,7 @@ func (q inquiry) withoutPods() Verdict {
 // selectorFix shows the labels of the workload that was most likely meant.
 func (q inquiry) selectorFix() string {
 	const fix = "correct the selector, or start the pods"
+	const maxTypo = 2
 	var best *Workload
 	bestScore := 0
 	for i, workload := range q.Workloads {
@@ -182,7 +184,7 @@ func (q inquiry) selectorFix() string {
 			score++
 		}
 		for key, value := range q.service.Spec.Selector {
-			if workload.PodLabels[key] == value {
+			if label, has := workload.PodLabels[key]; has && levenshtein.ComputeDistance(label, value) <= maxTypo {
 				score++
 			}
 		}

@@ -120,6 +120,7 @@ func TestCausesOfMissingEndpoints(t *testing.T) {
 		"nothing at all":         {want: report.NoPods},
 		"only an evicted pod":    {objects: objects{pod(0, evicted)}, want: report.NoPods},
 		"a typo":                 {objects: objects{deployment("a", 1, nil), deployment("web", 1, other)}, last: working, want: report.NoPods, says: "app=shop"},
+		"a typo in a value":      {objects: objects{deployment("a", 1, other), deployment("b", 1, map[string]string{"app": "webs"})}, want: report.NoPods, says: "app=webs"},
 		"another one is at zero": {objects: objects{deployment("shop", 0, other)}, want: report.NoPods},
 		"a Deployment at zero":   {objects: objects{deployment("web", 0, web), pod(0, stopsAt(ago(0)))}, want: report.ScaledToZero},
 		"a StatefulSet at zero":  {objects: objects{idleSet}, want: report.ScaledToZero},

@@ -250,7 +250,8 @@ func (c *Controller) judges(service *corev1.Service) bool {
 		return false
 	}
 	reason := cloud.Reason(ready.Reason)
-	return len(loadbalancer.Published(service)) > 0 || reason == report.Provisioning || reason == cloud.NoTargets
+	exists := ready.Status == metav1.ConditionTrue || len(loadbalancer.Published(service)) > 0
+	return exists || reason == report.Provisioning || reason == cloud.NoTargets
 }
 
 // reset keeps the pools, which may have come before the conditions that go with them.
