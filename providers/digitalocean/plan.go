@@ -74,11 +74,16 @@ func (f *found) Describe(_ context.Context, existing cloud.Candidate) (cloud.Sum
 	lb := f.live[existing.ID].lb
 	summary := cloud.Summary{Type: string(lb.kind()), Sources: allowedRanges(lb.request())}
 	for _, rule := range lb.ForwardingRules {
+		header := cloud.ProxyOff
+		if lb.EnableProxyProtocol && rule.EntryProtocol != udp {
+			header = cloud.ProxyV1
+		}
 		summary.Listeners = append(summary.Listeners, cloud.ListenerSummary{
 			Protocol:     rule.EntryProtocol,
 			Port:         int32(rule.EntryPort),
 			TargetPort:   int32(rule.TargetPort),
 			Certificates: lo.Compact([]string{rule.CertificateID}),
+			Proxy:        header,
 		})
 	}
 	return summary, nil

@@ -79,6 +79,7 @@ func (f *found) Describe(_ context.Context, existing cloud.Candidate) (cloud.Sum
 			Protocol: string(listener.Protocol), Port: listener.Port,
 			TargetPort:   lo.FromPtr(f.state.Pool(listener.Pool)).NodePort,
 			Certificates: lo.Compact([]string{listener.Certificate}),
+			Proxy:        cloud.ProxyOff,
 		})
 	}
 	return summary, nil

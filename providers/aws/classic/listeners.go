@@ -109,9 +109,24 @@ func Describe(lb *snapshot.LoadBalancer) []cloud.ListenerSummary {
 			Port:         l.port,
 			TargetPort:   l.nodePort,
 			Certificates: lo.Compact([]string{l.certificate}),
+			Proxy:        proxyProtocolOn(lb.Classic, l.nodePort),
 		})
 	}
 	return summaries
+}
+
+// proxyProtocolOn returns "" for a node port that has only policies made by hand: a name does not tell what they do.
+func proxyProtocolOn(lb elbtypes.LoadBalancerDescription, nodePort int32) cloud.ProxyProtocol {
+	for _, backend := range lb.BackendServerDescriptions {
+		if aws.ToInt32(backend.InstancePort) != nodePort || len(backend.PolicyNames) == 0 {
+			continue
+		}
+		if slices.Contains(backend.PolicyNames, model.ProxyPolicyName) {
+			return cloud.ProxyV1
+		}
+		return ""
+	}
+	return cloud.ProxyOff
 }
 
 // listenerChanges lead from the found listeners to the wanted ones. This API can edit nothing in a listener but its

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/providers/aws/api"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/plan"
 	"mooring.dev/mooring/providers/aws/snapshot"
@@ -163,6 +164,10 @@ func Describe(ctx context.Context, s *snapshot.Snapshot, lb *snapshot.LoadBalanc
 		summary := cloud.ListenerSummary{Protocol: string(found.protocol), Port: aws.ToInt32(listener.Port)}
 		if group := s.TargetGroup(found.to); group != nil {
 			summary.TargetPort = group.Port
+			summary.Proxy, err = proxyProtocolOf(ctx, s, group)
+			if err != nil {
+				return nil, err
+			}
 		}
 		if found.certificate != "" {
 			summary.Certificates = []string{found.certificate}
@@ -170,4 +175,18 @@ func Describe(ctx context.Context, s *snapshot.Snapshot, lb *snapshot.LoadBalanc
 		summaries = append(summaries, summary)
 	}
 	return summaries, nil
+}
+
+// proxyProtocolOf returns "" if the group's attributes may not be read, or if the group has just gone.
+func proxyProtocolOf(ctx context.Context, s *snapshot.Snapshot, group *model.TargetGroup) (cloud.ProxyProtocol, error) {
+	attributes, err := s.TargetGroupAttributes(ctx, group.ARN)
+	switch {
+	case api.Forbidden(err):
+		return "", nil
+	case err != nil:
+		return "", api.IgnoreNotFound(err)
+	case attributes[model.AttributeProxy] == "true":
+		return cloud.ProxyV2, nil
+	}
+	return cloud.ProxyOff, nil
 }
