@@ -160,8 +160,7 @@ func testFargateAlone(t *testing.T, e eks) {
 		e.AwaitServiceGone(name)
 	}
 	assert.Empty(t, e.sim.State().SecurityGroups[group].Rules)
-	assert.Equal(t, before, e.Node(pod.node))
-	assert.Empty(t, e.Events(harness.OnNode(pod.node)))
+	e.assertLeftAlone(before)
 	e.DeleteNode("fargate-forged")
 }
 

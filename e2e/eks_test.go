@@ -151,13 +151,23 @@ func testOwnLease(t *testing.T, e eks) {
 	chartAWS{Sim: e.sim}.assertOnlyKeyUsed(t, eksKey)
 	status := e.Run(harness.Setup{}, "status")
 	assert.Regexp(t, `(?s)Leader: \S+, renewed.*default/web`, status.Stdout)
-	assert.NotContains(t, status.Stdout, "default/theirs")
+	assert.Regexp(t, `default/theirs .* unmanaged +OtherController`, status.Stdout)
 	e.DeleteService("web")
 	e.AwaitServiceGone("web")
 	e.DeleteService("theirs")
 
 	e.Stop(controller)
 	exits(t, e.Run(harness.Setup{}, "status"), 1, "no replica holds the lease")
+}
+
+// assertLeftAlone allows only for the annotations of a hold.
+func (e eks) assertLeftAlone(before *corev1.Node) {
+	e.t.Helper()
+	now := e.Node(before.Name)
+	assert.Equal(e.t, before.Spec, now.Spec)
+	assert.Equal(e.t, before.Status, now.Status)
+	assert.Equal(e.t, before.Labels, now.Labels)
+	assert.Empty(e.t, e.Events(harness.OnNode(before.Name)))
 }
 
 func testNodesAreLeftAlone(t *testing.T, e eks) {
@@ -179,8 +189,7 @@ func testNodesAreLeftAlone(t *testing.T, e eks) {
 	e.AwaitServiceGone("web")
 	e.Stop(controller)
 	for _, node := range before {
-		assert.Equal(t, node, e.Node(node.Name))
-		assert.Empty(t, e.Events(harness.OnNode(node.Name)))
+		e.assertLeftAlone(node)
 		e.DeleteNode(node.Name)
 	}
 
