@@ -47,6 +47,8 @@ type Resource struct {
 	Created time.Time `json:"created,omitzero"`
 	// Addresses are a load balancer's IPs and host names.
 	Addresses []string `json:"addresses,omitempty"`
+	// Targets are those that the deletion of a KindAttachment deregisters.
+	Targets []TargetRef `json:"targets,omitempty"`
 	// Alive is true of an instance that is starting or running, of a load balancer,
 	// firewall or route that serves such an instance, and of what is attached to one.
 	Alive bool `json:"alive,omitempty"`

@@ -22,6 +22,11 @@ type Scope struct {
 	// Service narrows the listing to what its tags give to this Service, and to
 	// what is Common. More may be returned: callers filter by the tags.
 	Service *Service
+	// IsTarget, if set, knows the Nodes and pods of a Service that is attached to target groups, or
+	// was. Without it, a Service's listing may leave out attachments that have no node rule.
+	IsTarget func(TargetRef) bool
+	// SkipAttachments leaves out attachments and their rules.
+	SkipAttachments bool
 	// ControllerMade leaves out what no cloud controller makes (instances, volumes
 	// and snapshots), and spares the backend from working out Alive. A Service
 	// implies it.

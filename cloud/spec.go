@@ -65,6 +65,11 @@ type Settings struct {
 	// holds all Nodes, and departed ones are removed but none is added.
 	RemoveOnly bool
 
+	// Attaches means that the Service has TargetGroupsKey, and so wants no load balancer of its own.
+	// TargetGroups are its entries, or nil if they cannot be read.
+	Attaches     bool
+	TargetGroups []PortGroup
+
 	// Adopt is the ID of a load balancer to take over.
 	Adopt ResourceID
 	// Upgrade applies to a taken-over load balancer what the older controller ignored.
@@ -106,6 +111,9 @@ type ReadHints struct {
 	FirstSync bool
 	// Published are the IPs and host names in the Service's status.
 	Published []string
+	// WasAttached means that the status says that Mooring has attached the Service. Published may
+	// then be the address of someone else's load balancer.
+	WasAttached bool
 	// MaxAge is how old a read may be and still be used. A plan with changes is
 	// made again with zero before it is applied.
 	MaxAge time.Duration

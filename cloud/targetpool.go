@@ -48,6 +48,8 @@ type PoolInfo struct {
 	ServicePort int32
 	// NeedsServerID means that each pod is registered with its QUIC server ID.
 	NeedsServerID bool
+	// Attached means that someone else owns it, and has granted it to the Service.
+	Attached bool
 	// Gate is another controller's readiness gate that this pool answers for, if any.
 	Gate string
 	// Unmanaged says why Mooring may not change its targets, if that is so.

@@ -37,7 +37,8 @@ func (r *rig) needKinds() []map[string]string {
 // retirer returns a reconcile.Request's Retire. Each call deletes what nothing needs, once.
 func (r *rig) retirer(spec *cloud.Spec) func(context.Context, reconcile.Retirement) error {
 	return func(ctx context.Context, retirement reconcile.Retirement) error {
-		listing, err := r.backend.ListResources(ctx, cloud.Scope{Cluster: r.cluster.ID, Service: &spec.Service})
+		scope := cloud.Scope{Cluster: r.cluster.ID, Service: &spec.Service, SkipAttachments: true}
+		listing, err := r.backend.ListResources(ctx, scope)
 		if err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ func Run(t *testing.T, newTestCloud Factory) {
 	for _, rule := range slices.Concat(
 		accountRules, instanceRules, balancerRules, targetRules, poolRules, podRules, ownershipRules,
 		adoptionRules, trafficRules, statusRules, costRules, faultRules, listingRules, leaderRules, routeRules,
-		replaceRules,
+		replaceRules, attachRules,
 	) {
 		t.Run(rule.name, func(t *testing.T) {
 			t.Parallel()

@@ -71,7 +71,8 @@ func refuseOtherClusters(spec cloud.Spec, found cloud.Candidate) error {
 // servesOnly reports whether this Service, and no other, has the load balancer's
 // address in its status. Tenants cannot write the status.
 func servesOnly(spec cloud.Spec, found cloud.Candidate, grants Grants) bool {
-	if !isPublished(spec, found) {
+	// An attached Service has the address of a load balancer that is someone else's.
+	if !isPublished(spec, found) || spec.WasAttached || spec.Attaches {
 		return false
 	}
 	return grants.PublishedElsewhere == nil || !slices.ContainsFunc(found.Addresses, grants.PublishedElsewhere)

@@ -264,6 +264,9 @@ func (plan *poolPlan) fateOf(
 		return time.Time{}, false
 	case target.verdict == unlistedPod && works(health) && plan.now.Before(endOfGrace):
 		return endOfGrace, false
+	case target.verdict == inherited && health == cloud.Unused && plan.pool.takesOver && plan.working == 0:
+		// The group's owner may be about to give it a listener.
+		return time.Time{}, false
 	case target.verdict == inherited && (health == cloud.Unhealthy || health == cloud.Unused):
 		return time.Time{}, true
 	case plan.hasReplaced(target, health, oldWorking):

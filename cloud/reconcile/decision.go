@@ -26,10 +26,12 @@ type Decision struct {
 
 	// Owner, Settings and Targets are applied in that order.
 	Owner, Settings, Targets []cloud.Change
-	// Removal comes after those, if they all succeed. It ends a replacement.
+	// Removal comes after those, if they all succeed. It ends a replacement, or a move to or from target groups.
 	Removal []cloud.Change
 	// Replacement is nil unless one is under way.
 	Replacement *Replacement
+	// Attachment is nil unless the Service is attached to target groups, asks to be, or was.
+	Attachment *Attachment
 	// Later are the rest of a hand-over or a replacement. They are only for showing: later plans make them.
 	Later []cloud.Change
 
@@ -116,6 +118,9 @@ func (d *Decision) TargetsUnapplied() bool {
 // Outcome describes the load balancer as of the changes applied so far. It reports
 // false if no plan could be made.
 func (d *Decision) Outcome() (cloud.Outcome, bool) {
+	if d.Attachment != nil && d.Attachment.outcome != nil {
+		return d.Attachment.outcome(), true
+	}
 	if d.plan == nil || d.plan.Outcome == nil {
 		return cloud.Outcome{}, false
 	}
@@ -133,7 +138,7 @@ func (d *Decision) SettingWarnings() []cloud.Warning {
 
 // AllWarnings returns SettingWarnings, and then those about the targets.
 func (d *Decision) AllWarnings() []cloud.Warning {
-	if !d.Serves() {
+	if !d.Serves() && !d.IsAttached() {
 		return d.SettingWarnings()
 	}
 	return lo.Uniq(slices.Concat(d.SettingWarnings(), d.targets.Warnings()))

@@ -57,9 +57,17 @@ func Plan(ctx context.Context, backend cloud.LoadBalancers, request Request) *De
 	if d.Err != nil {
 		return d
 	}
+	if !d.planAttached(ctx, backend, request) {
+		d.planOwn(ctx, backend, request)
+	}
+	return d
+}
+
+// planOwn plans the load balancer that is the Service's own, or is to be.
+func (d *Decision) planOwn(ctx context.Context, backend cloud.LoadBalancers, request Request) {
 	if partner := d.partner(); partner != nil {
 		d.newReplacer(backend, request).planPair(ctx, partner)
-		return d
+		return
 	}
 	d.targets.replacing = nil
 	d.Spec.Paired = d.canReplace() && d.Existing.Record != nil
@@ -68,14 +76,14 @@ func Plan(ctx context.Context, backend cloud.LoadBalancers, request Request) *De
 	if d.Serves() {
 		pools, d.Err = d.readPools(ctx)
 		if d.Err != nil {
-			return d
+			return
 		}
 	}
 	if request.TargetsOnly {
 		if d.Serves() && !d.Existing.NeedsOwnerTags {
 			d.planTargets(pools)
 		}
-		return d
+		return
 	}
 
 	d.plan, d.Err = d.gradeSettings(ctx, d.parseProblems(backend, request), request.Check)
@@ -92,7 +100,6 @@ func Plan(ctx context.Context, backend cloud.LoadBalancers, request Request) *De
 	default:
 		d.planRest(ctx, backend, request, pools)
 	}
-	return d
 }
 
 // parseProblems returns the problems that show without a read of the cloud.
@@ -102,7 +109,7 @@ func (d *Decision) parseProblems(backend cloud.LoadBalancers, request Request) [
 
 // find reads the load balancers that the Service could mean, and chooses its own.
 func (d *Decision) find(ctx context.Context, backend cloud.LoadBalancers, request Request) error {
-	found, err := backend.Find(ctx, d.Spec)
+	found, err := backend.Find(ctx, d.searchSpec())
 	if err != nil {
 		return err
 	}

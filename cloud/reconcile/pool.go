@@ -23,6 +23,9 @@ type pool struct {
 	readLag time.Duration
 	// adopted means that it may hold targets of the load balancer's earlier owner.
 	adopted bool
+	// takesOver means that this process has seen the Service join an attached pool. So a pod in it
+	// that is not the Service's was there before, and is no leftover of its own.
+	takesOver bool
 
 	// seen is set once its targets have been read or written in this process.
 	seen bool

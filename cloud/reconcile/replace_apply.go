@@ -31,6 +31,11 @@ func (d *Decision) applyRemoval(ctx context.Context) ([]cloud.Change, error) {
 	switch {
 	case err == nil:
 		d.targets.replacing = nil
+	case d.Replacement == nil:
+		// An attachment's outcome asks for the next try.
+		if kind == cloud.InUse || kind == cloud.Pending {
+			return made, nil
+		}
 	case kind == cloud.InUse || kind == cloud.Pending:
 		d.Replacement.NextStep = removalPoll
 		return made, nil

@@ -110,6 +110,9 @@ func (e *examiner) examineNode(ref cloud.TargetRef, holder *cloud.Target, mayInh
 	switch {
 	case node != nil && node.Instance.State != cloud.Running:
 		return dead, nil
+	case node != nil && ref.Port != e.pool.info.Port && e.pool.info.Attached && mayInherit:
+		// The group may come from another Service of this cluster.
+		return inherited, nil
 	case node != nil && ref.Port != e.pool.info.Port:
 		return dead, nil
 	case node != nil:
@@ -145,6 +148,11 @@ func (e *examiner) examinePod(ref cloud.TargetRef, holder *cloud.Target, mayInhe
 		return unexamined, holder
 	case pod == nil && holder == nil && mayInherit && !e.isClusterAddress(ref):
 		return inherited, nil
+	case holder == nil && mayInherit && e.pool.takesOver && (pod == nil || pod.Pod.State == cloud.PodUnselected):
+		return inherited, nil
+	case pod == nil && holder == nil && mayInherit && e.pool.info.Attached:
+		// After a restart it is not known whether the address is an earlier owner's, or a leftover.
+		return unclaimed, nil
 	case pod == nil || pod.Instance.State != cloud.Running:
 		return dead, nil
 	case holder != nil && holder.Pod.UID != pod.Pod.UID:

@@ -50,16 +50,18 @@ type Targets struct {
 	owner  ownerCheck
 	// replacing is set while the Service has a second load balancer.
 	replacing *pairMemory
+	// attachment is about the pools that someone else owns. Those come first among the pools.
+	attachment attachMemory
 }
 
-// track replaces the pools, and keeps what is known of those that it had.
+// track replaces the Service's own pools, and keeps what is known of those that it had.
 func (t *Targets) track(found []cloud.TargetPool) {
 	known := map[cloud.PoolID]*pool{}
 	for _, p := range t.pools {
 		known[p.info.ID] = p
 	}
-	t.pools = make([]*pool, len(found))
-	for i, one := range found {
+	t.pools = t.attachedPools()
+	for _, one := range found {
 		info := one.Info()
 		p := known[info.ID]
 		if p == nil {
@@ -68,7 +70,7 @@ func (t *Targets) track(found []cloud.TargetPool) {
 		p.TargetPool = one
 		p.info = info
 		p.adopted = t.origin == cloud.Adopted || t.origin == cloud.TakenOver
-		t.pools[i] = p
+		t.pools = append(t.pools, p)
 	}
 }
 
@@ -80,7 +82,7 @@ func (t *Targets) trackPlanned(pools []cloud.TargetPool, view clusterView, fille
 		return
 	}
 	for _, p := range t.pools {
-		if !p.seen && p.info.Unmanaged == "" {
+		if !p.seen && p.info.Unmanaged == "" && !p.info.Attached {
 			plan := p.decide(nil, view, time.Now())
 			p.record(plan)
 			plan.recordFirstFill()
@@ -88,9 +90,9 @@ func (t *Targets) trackPlanned(pools []cloud.TargetPool, view clusterView, fille
 	}
 }
 
-// Forget drops the pools, whose load balancer is gone or no longer the Service's.
+// Forget drops the pools, whose load balancer is gone or no longer the Service's. Attached ones stay.
 func (t *Targets) Forget() {
-	t.pools = nil
+	t.pools = t.attachedPools()
 	t.replacing = nil
 }
 

@@ -30,7 +30,7 @@ func (plan *poolPlan) warnings() []cloud.Warning {
 			"none of the Nodes' machines is running, so nothing is served; start them"))
 	case !plan.replacementIsOverdue():
 	case plan.keeps(inherited):
-		warnings = append(warnings, inheritedWarning())
+		warnings = append(warnings, inheritedWarning(plan.pool.info))
 	default:
 		warnings = append(warnings, cloud.Warnf(cloud.OldTargetsKept,
 			"Nodes that are no longer selected still get traffic, because no selected Node works yet; "+
@@ -44,7 +44,7 @@ func (plan *poolPlan) podWarnings() []cloud.Warning {
 	switch {
 	case !plan.replacementIsOverdue():
 	case plan.keeps(inherited):
-		return []cloud.Warning{inheritedWarning()}
+		return []cloud.Warning{inheritedWarning(plan.pool.info)}
 	case plan.keeps(unclaimed):
 		return []cloud.Warning{cloud.Warnf(cloud.OldTargetsKept,
 			"pods that are no longer selected still get traffic, because no selected pod works yet; they are "+
@@ -54,7 +54,12 @@ func (plan *poolPlan) podWarnings() []cloud.Warning {
 	return nil
 }
 
-func inheritedWarning() cloud.Warning {
+func inheritedWarning(pool cloud.PoolInfo) cloud.Warning {
+	if pool.Attached {
+		return cloud.Warnf(cloud.OldTargetsKept,
+			"the targets that %s had before are still there, because none of this Service's works yet; "+
+				"they are removed once one passes the health check", pool.Name)
+	}
 	return cloud.Warnf(cloud.OldTargetsKept,
 		"the targets that the load balancer had when it was adopted still get traffic, because none of this "+
 			"Service's works yet; they are removed once one passes the health check")

@@ -40,6 +40,9 @@ type account struct {
 	alsoActive *cluster
 	// oldTargets are those that came with a load balancer from another cluster.
 	oldTargets sets.Set[string]
+	// edges are the load balancers that someone else owns, and edgeSettings how that owner left them.
+	edges        []*edge
+	edgeSettings string
 	// lastMove is the last one that began, if any.
 	lastMove *move
 	history  []string
@@ -129,7 +132,7 @@ func (a *account) isolated() error {
 func (a *account) balancers() []cloudtest.LoadBalancer {
 	return slices.DeleteFunc(a.testCloud.LoadBalancers(), func(b cloudtest.LoadBalancer) bool {
 		_, theirs := a.protected[b.ID]
-		return theirs
+		return theirs || a.isEdge(b.ID)
 	})
 }
 
@@ -140,7 +143,7 @@ func (a *account) leakFree(except ...cloud.Kind) error {
 			return fmt.Errorf("leak: %s left %s %s: %s", a.active.id, item.Kind, item.ID, item.Detail)
 		}
 	}
-	return nil
+	return a.edgesLeft(nil)
 }
 
 // eventually waits, on the virtual clock, until the check passes.

@@ -43,7 +43,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		// A path is promised only from the next rest on, so rests are more frequent.
 		"short rest": func(*rapid.T) { m.rest(false) },
 		"roll out":   m.rollOut, "stale instances": m.staleInstances, "move": m.move,
-		"replace load balancer": m.replaceBalancer,
+		"replace load balancer": m.replaceBalancer, "attachment": m.attachment,
 	}
 	for name, edit := range map[string]func(*rapid.T){
 		"create Service": m.createService, "edit Service": m.editService, "switch pool": m.switchPool,
@@ -165,7 +165,10 @@ func drawPorts(t *rapid.T) []int32 {
 }
 
 func (m *model) service(t *rapid.T, fits func(*service) bool) *service {
-	return oneOf(t, "Service", lo.Filter(m.active.services, func(s *service, _ int) bool { return fits(s) })...)
+	return oneOf(t, "Service", lo.Filter(m.active.services, func(s *service, _ int) bool {
+		// An attached Service would refuse most edits. It has an action of its own.
+		return s.edge == nil && fits(s)
+	})...)
 }
 
 func (m *model) createService(t *rapid.T) {

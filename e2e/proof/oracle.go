@@ -29,7 +29,7 @@ var everyone = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}
 
 // safe checks what must hold at every moment.
 func (c *cluster) safe() error {
-	return errors.Join(c.isolated(), c.liveNodesRemain(), c.targetsAreOwn(), c.traffic.check())
+	return errors.Join(c.isolated(), c.edgesUnchanged(), c.liveNodesRemain(), c.targetsAreOwn(), c.traffic.check())
 }
 
 func (c *cluster) liveNodesRemain() error {
@@ -44,7 +44,7 @@ func (c *cluster) liveNodesRemain() error {
 func (c *cluster) targetsAreOwn() error {
 	own := instanceIDs(lo.Reject(c.nodes, func(n *node, _ int) bool { return n.foreign }))
 	own = own.Union(c.podsEver).Union(c.oldTargets)
-	for _, balancer := range c.balancers() {
+	for _, balancer := range slices.Concat(c.balancers(), c.edgeBalancers()) {
 		if !own.HasAll(balancer.Targets()...) {
 			return fmt.Errorf("isolation: load balancer %s targets %v, but cluster %s has only %v",
 				balancer.ID, balancer.Targets(), c.id, sets.List(own))
@@ -88,6 +88,12 @@ func (c *cluster) converged() ([]func(), error) {
 	rest := c.balancers()
 	for _, s := range c.services {
 		object := c.object(s)
+		if s.edge != nil {
+			if err := c.attachedConverged(s, object); err != nil {
+				return nil, fmt.Errorf("the Service %s: %w", s.name(), err)
+			}
+			continue
+		}
 		address := published(object)
 		var balancer *cloudtest.LoadBalancer
 		if at := indexByAddress(rest, address); at >= 0 {
@@ -104,7 +110,7 @@ func (c *cluster) converged() ([]func(), error) {
 		}
 		facts = append(facts, func() { s.replaced = false })
 	}
-	if err := c.onlyRetained(rest); err != nil {
+	if err := cmp.Or(c.onlyRetained(rest), c.edgesLeft(c.services)); err != nil {
 		return nil, err
 	}
 	for _, balancer := range rest {

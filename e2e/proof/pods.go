@@ -52,7 +52,12 @@ func (p *pod) ready() bool { return !p.starting && !p.waiting }
 
 func (p *pod) labels() labels.Set { return labels.Set{appLabel: p.app, trackLabel: p.track} }
 
-func (s *service) targetsPods() bool { return s.manifest.Annotations[targetsKey] == "pods" }
+func (s *service) targetsPods() bool {
+	if s.edge != nil {
+		return s.edge.pods
+	}
+	return s.manifest.Annotations[targetsKey] == "pods"
+}
 
 func (s *service) selectsPod(p *pod) bool {
 	return p.namespace == s.manifest.Namespace && labels.SelectorFromSet(s.manifest.Spec.Selector).Matches(p.labels())

@@ -50,6 +50,8 @@ type service struct {
 	mustMove bool
 	// settledOn is the kind of target that all its listeners surely have, if there is one.
 	settledOn cloud.TargetKind
+	// edge is set while it names the target groups of a load balancer that someone else owns.
+	edge *edge
 
 	// slices are its EndpointSlices, as they were last written.
 	slices sliceSet

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -66,7 +67,7 @@ func (s sweepCase) String() string { return fmt.Sprintf("%s %d/%s", s.fault, s.n
 // With -short, or the race detector without SoakVariable, it runs a fixed sample.
 func CrashSweep(t *testing.T, newTestCloud cloudtest.Factory) {
 	probe := newTestCloud(t)
-	for _, op := range operations {
+	for _, op := range slices.Concat(operations, attachOperations) {
 		if op.applies != nil && !op.applies(probe) {
 			continue
 		}

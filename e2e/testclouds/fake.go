@@ -139,7 +139,7 @@ func (w *Fake) LoadBalancers() []cloudtest.LoadBalancer {
 		for _, l := range b.Listeners {
 			pool := state.Pool(l.Pool)
 			listener := cloudtest.Listener{
-				Protocol: l.Protocol, Port: l.Port, TargetPort: pool.NodePort, Group: pool.ID,
+				Protocol: l.Protocol, Port: l.Port, TargetPort: nodePortOf(pool), Group: pool.ID,
 				HealthPort: cmp.Or(pool.HealthPort, pool.NodePort), Sources: balancer.Sources, ToPods: pool.ServicePort != 0,
 			}
 			for i, health := range state.Health(&b, pool) {

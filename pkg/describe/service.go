@@ -29,6 +29,7 @@ type Service struct {
 	Resources    []cloud.Resource       `json:"resources"`
 	LoadBalancer *LoadBalancer          `json:"loadBalancer"`
 	Targets      []Target               `json:"targets"`
+	TargetGroups []TargetGroup          `json:"targetGroups,omitempty"`
 	LeftOut      []loadbalancer.LeftOut `json:"leftOut"`
 	// Rollouts says when its pods will lose requests, and what to add.
 	Rollouts []string `json:"rollouts"`
@@ -172,6 +173,8 @@ func (d *Describer) readLoadBalancers(
 		inUse = &reading{plan.Found, plan.Spec, *plan.Existing}
 		// One that is yet to be taken over has no owner tags.
 		resources = lo.CoalesceSliceOrEmpty(resources, []cloud.Resource{plan.Existing.Resource})
+	}
+	if plan != nil {
 		for target := range plan.Spec.AllTargets() {
 			names[string(target.Instance.ID)] = Target{Node: target.Node}
 			names[target.Address.String()] = Target{Node: target.Node, Pod: lo.FromPtr(target.Pod).Name}
@@ -179,6 +182,21 @@ func (d *Describer) readLoadBalancers(
 	}
 	var shown *LoadBalancer
 	targets := []Target{}
+	addTargets := func(pools []listedPool) {
+		for _, pool := range pools {
+			for _, target := range pool.targets {
+				targets = append(targets, Target{target, names[target.ID].Node, names[target.ID].Pod})
+			}
+		}
+	}
+	if plan != nil && plan.IsAttached() {
+		pools, attachedTo, err := readAttachment(ctx, plan, view)
+		if err != nil {
+			return err
+		}
+		shown = attachedTo
+		addTargets(pools)
+	}
 	for _, resource := range resources {
 		if resource.Kind != cloud.KindLoadBalancer {
 			continue
@@ -199,12 +217,7 @@ func (d *Describer) readLoadBalancers(
 		if err != nil {
 			return err
 		}
-
-		for _, pool := range pools {
-			for _, target := range pool.targets {
-				targets = append(targets, Target{target, names[target.ID].Node, names[target.ID].Pod})
-			}
-		}
+		addTargets(pools)
 	}
 	slices.SortFunc(targets, func(a, b Target) int {
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Port, b.Port))

@@ -22,6 +22,10 @@ func (s *Service) Page() *render.Page {
 		page.Heading("Load balancer:")
 		page.Table("  ", s.LoadBalancer.rows()...)
 	}
+	if len(s.TargetGroups) > 0 {
+		page.Heading("Attached to target groups:")
+		page.Table("  ", s.targetGroupRows()...)
+	}
 	if s.Hidden.heading(&page, SectionBalancers, "Load balancer and parts", len(s.Resources)) {
 		rows := [][]string{{"KIND", "NAME", "ID"}}
 		for _, resource := range s.Resources {

@@ -23,6 +23,7 @@ const (
 func (s Status) AppliedTo(service *corev1.Service, obstacles ...cloud.Warning) *corev1.Service {
 	wanted := service.DeepCopy()
 	s.setReplacing(wanted)
+	s.setAttached(wanted)
 	if s.ManagedBy == cloud.Elsewhere {
 		report.RemoveConditions(wanted, report.Ready, report.SettingsApplied)
 		return wanted

@@ -67,12 +67,11 @@ func (p *pass) deleteFromCloud(ctx context.Context) error {
 		return err
 	}
 
-	owner := Identify(p.service)
-	engine := cleanup.Engine{
-		Backend: p.Backend,
-		Scope:   cloud.Scope{Cluster: p.Cluster.ID, Service: &owner},
-		Rule:    p.ownedBy(owner),
+	scope, err := p.scopeOf(ctx, p.service)
+	if err != nil {
+		return err
 	}
+	engine := cleanup.Engine{Backend: p.Backend, Scope: scope, Rule: p.ownedBy(*scope.Service)}
 	if keep, detach := p.keepsLoadBalancer(p.service); keep {
 		if err := p.release(ctx, detach); err != nil {
 			return err
@@ -204,7 +203,7 @@ func (p *Planner) planDelete(ctx context.Context, service *corev1.Service) (clou
 		}
 	}
 	for _, resource := range owned {
-		plan.Add(cloud.Change{Action: cloud.Delete, Subject: resource.Kind.Noun() + " " + resource.Label()})
+		plan.Add(cloud.Change{Action: cloud.Delete, Subject: resource.Describe()})
 	}
 	return plan, nil
 }

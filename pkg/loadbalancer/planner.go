@@ -80,6 +80,10 @@ func (p *Planner) PlanService(
 	}
 	knewOfPods := options.targets.Holds(cloud.PodTargets)
 	plan := p.planOnce(ctx, service, nodes, options)
+	if plan.IsAttached() && plan.Spec.PodTargets != targetsPods(plan.Spec, options.targets.Pools()) {
+		// Only the first plan has shown the target groups' type.
+		return p.planOnce(ctx, service, nodes, options)
+	}
 	if !knewOfPods && !plan.Spec.PodTargets && options.targets.Holds(cloud.PodTargets) {
 		// The pools show a switch from pods to Nodes that is under way. The first plan did not
 		// select the pods, and they still count.
@@ -145,14 +149,18 @@ func (p *Planner) selectFrom(
 	if err != nil {
 		return Selection{}, err
 	}
-	return p.selectTargets(ctx, service, request, instances, targets.Pools())
+	pools := targets.Pools()
+	request.Spec.PodTargets = targetsPods(request.Spec, pools)
+	return p.selectTargets(ctx, service, request, instances, pools)
 }
 
 // hasSelection reports whether the plan got as far as selecting the targets.
 func (p *ServicePlan) hasSelection() bool { return p.Selection.targetList != nil }
 
 // foundNothing reports whether the cloud was read, and has no load balancer of the Service's.
-func (p *ServicePlan) foundNothing() bool { return p.Found != nil && p.Existing == nil }
+func (p *ServicePlan) foundNothing() bool {
+	return p.Found != nil && p.Existing == nil && !p.IsAttached()
+}
 
 // Warnings returns what the Service should be told, beside Err.
 func (p *ServicePlan) Warnings() []cloud.Warning {

@@ -21,6 +21,8 @@ type Preview struct {
 	Kind       string `json:"kind,omitempty"`
 	Public     bool   `json:"public"`
 	PodTargets bool   `json:"podTargets"`
+	// Attaches means that it uses target groups that someone else owns. The three above are then not known.
+	Attaches bool `json:"attaches,omitempty"`
 	// Refusals stop the load balancer, or any change to the settings of one that serves.
 	Refusals []cloud.Warning `json:"refusals,omitempty"`
 	Warnings []cloud.Warning `json:"warnings,omitempty"`
@@ -30,6 +32,9 @@ type Preview struct {
 
 // Summary says what kind of load balancer it is, who can reach it, and where it sends traffic.
 func (p Preview) Summary() string {
+	if p.Attaches {
+		return "a place in target groups that someone else owns"
+	}
 	exposure := "an internal"
 	if p.Public {
 		exposure = "a public"
@@ -49,6 +54,9 @@ func (p *Planner) Preview(service *corev1.Service) Preview {
 	}
 	request := p.Read(withAllocations(service))
 	spec := request.Spec
+	if spec.Attaches {
+		return p.previewAttached(request)
+	}
 	var expected cloud.Preview
 	if previewer, ok := p.Backend.(cloud.Previewer); ok {
 		expected = previewer.Preview(spec)

@@ -16,9 +16,12 @@ import (
 
 // Owned lists what the cloud's owner tags give to the Service.
 func (p *Planner) Owned(ctx context.Context, service *corev1.Service) ([]cloud.Resource, error) {
-	owner := Identify(service)
-	listing, err := p.Backend.ListResources(ctx, cloud.Scope{Cluster: p.Cluster.ID, Service: &owner})
-	whyNotOwned := p.ownedBy(owner)
+	scope, err := p.scopeOf(ctx, service)
+	if err != nil {
+		return nil, err
+	}
+	listing, err := p.Backend.ListResources(ctx, scope)
+	whyNotOwned := p.ownedBy(*scope.Service)
 	var owned []cloud.Resource
 	for _, resource := range listing.Resources {
 		if whyNotOwned(resource) == "" {

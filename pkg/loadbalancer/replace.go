@@ -49,7 +49,7 @@ func (p *pass) retire(ctx context.Context, retirement reconcile.Retirement) erro
 	owner := Identify(p.service)
 	engine := cleanup.Engine{
 		Backend: p.Backend,
-		Scope:   cloud.Scope{Cluster: p.Cluster.ID, Service: &owner},
+		Scope:   cloud.Scope{Cluster: p.Cluster.ID, Service: &owner, SkipAttachments: true},
 		Rule:    p.ownedBy(owner).Only(retirement.Covers, "in use"),
 		Settled: p.listedAt(),
 	}

@@ -29,6 +29,8 @@ type ParsedService struct {
 	// Unsafe are the unknown keys that stop a new load balancer, and only warn on a live one.
 	Unsafe   []cloud.Warning
 	Warnings []cloud.Warning
+	// MayTargetPods means that the Service is attached to target groups whose type is not known yet.
+	MayTargetPods bool
 	// Pool has the health check and the delays that its load balancer would get.
 	Pool cloud.PoolInfo
 }
@@ -101,6 +103,7 @@ func (p *Planner) Read(service *corev1.Service) ParsedService {
 	spec.Adopt = cloud.ResourceID(adoptKey.Or(reader, ""))
 	spec.Upgrade = upgradeKey.Or(reader, false)
 	spec.Overlap, spec.MayReplace = replaceKey.Get(reader)
+	readAttachment(service, reader, spec)
 	// Only a deletion uses the value, but a bad one is reported now.
 	retainKey.Get(reader)
 
@@ -165,7 +168,11 @@ func (p *Planner) readTargeting(service *corev1.Service, request *ParsedService)
 		providerDefault = toPods
 	}
 	reader := annotation.NewReader(service.Annotations)
-	if targetsKey.Or(reader, providerDefault) == toPods {
+	to := targetsKey.Or(reader, providerDefault)
+	if request.Spec.Attaches {
+		to = request.attachedDestination(service, to)
+	}
+	if to == toPods {
 		return cmp.Or(p.targetPods(service, request), reader.Err())
 	}
 	if err := reader.Err(); err != nil {

@@ -47,6 +47,8 @@ type Status struct {
 	// replacement is set while one is under way. notReplacing means that surely none is.
 	replacement  *reconcile.Replacement
 	notReplacing bool
+	// attached is nil if there is no news of an attachment.
+	attached *attachedStatus
 	// absent means that the load balancer was searched for and not found.
 	absent bool
 	// addressGone means that no other load balancer has the published address either.
@@ -73,6 +75,7 @@ func statusOf(plan *ServicePlan, applyErr error) Status {
 		ports:           outcome.Ports,
 		portsKnown:      hasOutcome,
 		zones:           outcome.Zones,
+		attached:        attachedStatusOf(plan),
 		replacement:     plan.Replacement,
 		notReplacing:    hasOutcome || plan.foundNothing(),
 		absent:          plan.foundNothing(),

@@ -87,6 +87,8 @@ func (p *Planner) warnOfUnproven(spec cloud.Spec, candidates []cloud.Candidate) 
 		published := slices.ContainsFunc(candidate.Addresses, func(address string) bool {
 			return slices.Contains(spec.Published, address)
 		})
+		// An attached Service has the address of a load balancer that is known to be someone else's.
+		published = published && !spec.WasAttached
 		related := published || candidate.Requested || candidate.Conflicts
 		if related && candidate.Ownership(p.Cluster.ID) == cloud.Unowned {
 			warnings = append(warnings, cloud.Warnf(cloud.NotOwner,

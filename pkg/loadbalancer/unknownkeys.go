@@ -23,6 +23,10 @@ func unknownKeys(annotations map[string]string, provider *annotation.Table) (uns
 			// checkExposure stops it, if the load balancer would be public.
 			harmless = append(harmless, cloud.Warnf(cloud.IgnoredSetting,
 				"annotation %s has no effect here; use %s in its place", unknown.Key, networkKey))
+		case unknown.Suggestion == cloud.TargetGroupsKey && isSet:
+			// The Service would get a public load balancer in place of one that its owner has guarded.
+			unsafe = append(unsafe, cloud.Warnf(cloud.InvalidSetting,
+				"unknown annotation %s has no effect; %s", unknown.Key, adviceFor(unknown, provider)))
 		case unknown.Topic != "" && isSet:
 			unsafe = append(unsafe, cloud.Warnf(cloud.InvalidSetting,
 				"unknown annotation %s is about %s, and has no effect; %s",

@@ -85,7 +85,7 @@ func (p *pass) findAndUpdateTargets(ctx context.Context) Result {
 	if plan.Err != nil {
 		return Result{Err: plan.Err}
 	}
-	if !plan.Serves() || plan.Existing.NeedsOwnerTags {
+	if !plan.Serves() && !plan.IsAttached() || plan.Serves() && plan.Existing.NeedsOwnerTags {
 		return Result{NeedsSync: "the load balancer is missing, or lacks its owner tags"}
 	}
 	// The first drift check may be some time away. Until then, a change that needs new rules

@@ -54,4 +54,4 @@ func SetHealth(service *corev1.Service, status metav1.ConditionStatus, why cloud
 }
 
 // OfLoadBalancer are the conditions that the Service controller keeps: all but Healthy and Published.
-var OfLoadBalancer = []ConditionType{Ready, SettingsApplied, Replacing, ShutdownDelay}
+var OfLoadBalancer = []ConditionType{Ready, SettingsApplied, Replacing, ShutdownDelay, Attached}

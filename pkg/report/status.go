@@ -34,6 +34,8 @@ const (
 	Replacing ConditionType = "LoadBalancerReplacing"
 	// ShutdownDelay is there while the live load balancer needs another delay of its pods than a new one would.
 	ShutdownDelay ConditionType = "LoadBalancerShutdownDelay"
+	// Attached is there while the Service has targets in groups that someone else owns, or their address.
+	Attached ConditionType = "LoadBalancerAttached"
 	// Published says whether a headless Service has its Nodes' addresses.
 	Published ConditionType = "NodeNetworkPublished"
 )

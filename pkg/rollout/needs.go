@@ -68,7 +68,10 @@ func Of(planner *loadbalancer.Planner, service *corev1.Service) (Needs, bool) {
 		return Needs{}, false
 	}
 	request := planner.Read(service)
-	live := followLive(service, timingOf(request.Spec, request.Pool))
+	// Pods may be created before the first sync has read the type of the Service's target groups.
+	mayBePods := request.Spec
+	mayBePods.PodTargets = mayBePods.PodTargets || request.MayTargetPods
+	live := followLive(service, timingOf(request.Spec, request.Pool).with(timingOf(mayBePods, request.Pool)))
 	needs := Needs{
 		Gate:          request.Spec.PodTargets || isLocal(request.Spec),
 		ShutdownDelay: live.delay,

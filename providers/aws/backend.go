@@ -10,6 +10,7 @@ import (
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/access"
 	"mooring.dev/mooring/providers/aws/api"
+	"mooring.dev/mooring/providers/aws/attach"
 	"mooring.dev/mooring/providers/aws/instances"
 	"mooring.dev/mooring/providers/aws/loadbalancers"
 	"mooring.dev/mooring/providers/aws/model"
@@ -70,8 +71,10 @@ func newBackend(d *Driver, session *api.Session) *backend {
 	b.subnets = subnets.NewReader(clients.EC2, b.Client, b.router)
 	snapshots := snapshot.NewReader(clients, b.groups)
 	writer := plan.NewWriter(clients, b.groups, snapshots, b.Client, d.readLag, d.delays)
-	b.Provider = loadbalancers.New(d.loadBalancers(), writer, b.subnets)
-	made := resources.New(clients, b.groups, snapshots, b.router, !d.DisableNodeRules, d.servicesOnly)
+	config := d.loadBalancers()
+	attachments := attach.New(writer, b.subnets, config.Access)
+	b.Provider = loadbalancers.New(config, writer, b.subnets, attachments)
+	made := resources.New(clients, b.groups, snapshots, b.router, attachments, !d.DisableNodeRules, d.servicesOnly)
 	b.Teardown = teardown.New(session, cfg, made, d.LoadBalancerController.ClusterName)
 	b.Router = b.router
 	return b

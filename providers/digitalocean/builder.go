@@ -65,6 +65,12 @@ func parse(spec cloud.Spec) cloud.Parsed {
 
 // checkSpec reports what no DigitalOcean load balancer can do.
 func (b *builder) checkSpec() {
+	if b.spec.Attaches {
+		b.refuse(cloud.Unsupported,
+			"DigitalOcean has no target groups; remove annotation %s. For a load balancer that you own, "+
+				"use a Service of type NodePort, and have the load balancer choose the Nodes by a droplet tag",
+			cloud.TargetGroupsKey)
+	}
 	for _, port := range b.spec.Ports {
 		if _, ok := transport(port); !ok {
 			b.refuse(cloud.Unsupported,

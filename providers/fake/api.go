@@ -75,17 +75,17 @@ func (s *State) createPool(pool Pool) (cloud.ResourceID, error) {
 
 // target returns what the pool would hold for the reference, and false if no machine has it.
 func (s *State) target(pool *Pool, ref cloud.TargetRef) (Target, bool) {
+	var port int32
+	if ref.Port != pool.NodePort {
+		port = ref.Port
+	}
 	if pool.family() == "" {
 		id := cloud.InstanceID(ref.ID)
-		return Target{Instance: id}, s.Instance(id) != nil
+		return Target{Instance: id, Port: port}, s.Instance(id) != nil
 	}
 	address, _ := netip.ParseAddr(ref.ID)
 	instance, exists := lo.Find(s.Instances, func(i Instance) bool { return i.has(address) })
-	target := Target{Instance: cloud.InstanceID(instance.ID), Address: address}
-	if pool.ServicePort != 0 {
-		target.Port = ref.Port
-	}
-	return target, exists
+	return Target{Instance: cloud.InstanceID(instance.ID), Address: address, Port: port}, exists
 }
 
 // register passes over machines that are not running. It returns the IDs that no machine has.

@@ -171,6 +171,8 @@ type Pool struct {
 	// Balancer is the load balancer that it last changed hands with. It ties the two
 	// together while no listener uses the pool and no Service owns it.
 	Balancer cloud.ResourceID `json:"balancer,omitempty"`
+	// Grant lets one Service attach to a pool that someone else has made.
+	Grant cloud.Grant `json:"attach,omitempty"`
 	// Inherited means that it came with an adopted load balancer, and held its last owner's targets.
 	Inherited bool `json:"inherited,omitempty"`
 	// DrainedAt is when State.DrainDelay ends, if a listener has left the pool.
@@ -183,7 +185,7 @@ type Target struct {
 	Address  netip.Addr       `json:"address,omitzero"`
 	// HealthyAt is when State.HealthDelay ends for this target.
 	HealthyAt time.Time `json:"healthyAt,omitzero"`
-	// Port is a pod's. A Node gets traffic on the pool's NodePort.
+	// Port is set if it is not the pool's NodePort, as for a pod.
 	Port int32 `json:"port,omitempty"`
 	// Failing, which only a test sets, makes it fail its health check.
 	Failing bool `json:"failing,omitempty"`
@@ -199,6 +201,8 @@ type Group struct {
 type Rule struct {
 	Object
 	From cloud.ResourceID `json:"from"`
+	// Grant is set, in place of owner tags, if it was made for an attached Service.
+	Grant cloud.Grant `json:"attach,omitempty"`
 }
 
 // Route sends an address range to an instance.

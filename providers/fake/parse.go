@@ -59,6 +59,10 @@ func parse(spec cloud.Spec) desired {
 	if err := reader.Err(); err != nil {
 		problem(cloud.Blocking, cloud.InvalidSetting, "%v", err)
 	}
+	if spec.Attaches {
+		d.parsed.Problems = append(d.parsed.Problems, attachProblems(spec)...)
+		return d
+	}
 	if stated && internal != d.internal {
 		problem(cloud.Blocking, cloud.InvalidSetting,
 			"annotation %s contradicts network %q; remove one of them", internalKey, spec.Network.Name)

@@ -29,7 +29,7 @@ func (s *State) resourcesIn(scope cloud.Scope) []cloud.Resource {
 			found = append(found, resource)
 		}
 	})
-	return found
+	return append(found, s.attachmentsIn(scope)...)
 }
 
 func (b *backend) ListClusters(ctx context.Context) (cloud.Fleet, error) {
@@ -64,6 +64,9 @@ var deletions = map[cloud.Kind]Operation{
 }
 
 func (b *backend) DeleteResource(ctx context.Context, resource cloud.Resource) error {
+	if resource.Kind == cloud.KindAttachment {
+		return b.deleteAttachment(ctx, resource)
+	}
 	operation, known := deletions[resource.Kind]
 	if !known {
 		return cloud.Errorf(cloud.Invalid, "the fake cloud has no %s", resource.Kind)

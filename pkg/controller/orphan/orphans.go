@@ -135,6 +135,9 @@ func reasonToSpare(
 			return fmt.Sprintf("Service %s still names it", loadbalancer.Identify(service)), nil
 		}
 	}
+	if resource.IsOfAttachment() {
+		return reasonToSpareAttachment(ctx, c, resource, services)
+	}
 	if resource.ClusterUID != "" || resource.Kind != cloud.KindLoadBalancer {
 		return "", nil
 	}

@@ -13,6 +13,7 @@ import (
 	"mooring.dev/mooring/cloud/pace"
 	"mooring.dev/mooring/providers/aws/access"
 	"mooring.dev/mooring/providers/aws/api"
+	"mooring.dev/mooring/providers/aws/attach"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/plan"
 	"mooring.dev/mooring/providers/aws/securitygroups"
@@ -35,11 +36,12 @@ type Provider struct {
 	config  Config
 	writer  *plan.Writer
 	subnets *subnets.Reader
+	attach  *attach.Client
 }
 
 // New makes a Provider.
-func New(config Config, writer *plan.Writer, reader *subnets.Reader) *Provider {
-	return &Provider{config, writer, reader}
+func New(config Config, writer *plan.Writer, reader *subnets.Reader, attachments *attach.Client) *Provider {
+	return &Provider{config, writer, reader, attachments}
 }
 
 // Parse implements cloud.LoadBalancers.
@@ -52,6 +54,7 @@ func (p *Provider) ClusterTags(cluster cloud.Cluster) tags.Set {
 
 // found implements cloud.Found.
 type found struct {
+	attach.Finder
 	provider   *Provider
 	snapshot   *snapshot.Snapshot
 	readAt     time.Time
@@ -81,7 +84,7 @@ func (p *Provider) read(ctx context.Context, spec cloud.Spec, readELB func(*snap
 		return nil, err
 	}
 	s.Groups = groups
-	return &found{provider: p, snapshot: s, readAt: readAt, vpc: vpc}, nil
+	return &found{Finder: p.attach.Finder(s, vpc), provider: p, snapshot: s, readAt: readAt, vpc: vpc}, nil
 }
 
 // Find implements cloud.LoadBalancers. A new Service needs no listing, and an edit reads one load balancer by ID.
@@ -89,7 +92,7 @@ func (p *Provider) read(ctx context.Context, spec cloud.Spec, readELB func(*snap
 func (p *Provider) Find(ctx context.Context, spec cloud.Spec) (cloud.Found, error) {
 	kind, name := model.NewName(spec, p.config.Model)
 	isNew := p.isNew(spec)
-	if isNew && (p.writer.Full(kind) || p.refusesNew(spec)) {
+	if isNew && !spec.Attaches && (p.writer.Full(kind) || p.refusesNew(spec)) {
 		spec.MaxAge = max(spec.MaxAge, refusedAge)
 	}
 	byID := spec.Known != "" && (spec.MaxAge == 0 || !pace.IsBackground(ctx))
@@ -159,7 +162,7 @@ func (f *found) search(ctx context.Context, spec cloud.Spec, name string) error 
 func (f *found) missing(spec cloud.Spec, name string) []cloud.ResourceID {
 	s := f.snapshot
 	var ids []cloud.ResourceID
-	if !slices.ContainsFunc(s.LoadBalancers, f.isOwn) {
+	if !slices.ContainsFunc(s.LoadBalancers, f.isOwn) && !f.hasOthersAddress(spec) {
 		ids = append(namesIn(spec.Published),
 			spec.Known, cloud.ResourceID(name), cloud.ResourceID(spec.Service.LegacyName()))
 	}
@@ -168,6 +171,13 @@ func (f *found) missing(spec cloud.Spec, name string) []cloud.ResourceID {
 		ids = append(ids, spec.Adopt)
 	}
 	return ids
+}
+
+// hasOthersAddress reports whether a shared listing shows the load balancer that an attached Service has the
+// address of. Such a Service gets none of its own, so a drift check need not prove that it has none.
+func (f *found) hasOthersAddress(spec cloud.Spec) bool {
+	isPublished := func(lb *snapshot.LoadBalancer) bool { return slices.Contains(spec.Published, lb.DNS) }
+	return spec.Attaches && spec.MaxAge > 0 && slices.ContainsFunc(f.snapshot.LoadBalancers, isPublished)
 }
 
 // namesIn returns the names in load balancers' host names: [internal-]<name>-<number>.<domain>.

@@ -23,6 +23,11 @@ func Parse(spec cloud.Spec, config Config) cloud.Parsed {
 	if parsed.PodTargets && spec.Annotations[sharedTargetsKey] == "" {
 		spec.PodTargets = true
 	}
+	if spec.Attaches {
+		parsed.Pool = AttachedPool(config)
+		parsed.Problems = AttachProblems(spec)
+		return parsed
+	}
 	parsed.Pool = expectedPool(spec, config)
 	return parsed
 }

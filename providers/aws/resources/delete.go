@@ -20,6 +20,9 @@ import (
 // DeleteResource makes one attempt. Already gone is success.
 func (c *Client) DeleteResource(ctx context.Context, resource cloud.Resource) (err error) {
 	defer c.snapshots.Invalidate()
+	if resource.IsOfAttachment() {
+		return c.attach.Delete(ctx, resource)
+	}
 	switch id := string(resource.ID); resource.Kind {
 	case cloud.KindLoadBalancer:
 		err = c.deleteLoadBalancer(ctx, resource.ID)

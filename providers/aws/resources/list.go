@@ -13,6 +13,7 @@ import (
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/api"
+	"mooring.dev/mooring/providers/aws/attach"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/routes"
 	"mooring.dev/mooring/providers/aws/securitygroups"
@@ -27,6 +28,7 @@ type Client struct {
 	groups    *securitygroups.Client
 	snapshots *snapshot.Reader
 	router    *routes.Router
+	attach    *attach.Client
 	// nodeRules is false if the config leaves the Nodes' security groups alone.
 	nodeRules bool
 	// servicesOnly means that new load balancers have another default name.
@@ -37,9 +39,10 @@ type Client struct {
 
 // New makes a Client.
 func New(clients api.Clients, groups *securitygroups.Client, snapshots *snapshot.Reader, router *routes.Router,
-	nodeRules, servicesOnly bool) *Client {
+	attachments *attach.Client, nodeRules, servicesOnly bool) *Client {
 	return &Client{
 		api: clients, tags: tags.Client{API: clients}, groups: groups, snapshots: snapshots, router: router,
+		attach:       attachments,
 		nodeRules:    nodeRules,
 		servicesOnly: servicesOnly,
 		untagged:     api.NewCache[cloud.ResourceID, []cloud.Change](api.RefusalTTL),
@@ -81,6 +84,11 @@ func (c *Client) ListResources(ctx context.Context, scope cloud.Scope) ([]cloud.
 		return nil, err
 	}
 	c.rememberParts(l)
+	attachments, err := c.attach.List(ctx, s, scope)
+	if err != nil {
+		return nil, err
+	}
+	l.found = append(l.found, attachments...)
 	if scope.Service == nil {
 		podRoutes, err := c.router.ListResources(ctx, scope.Cluster)
 		if err != nil {

@@ -51,7 +51,7 @@ func (q *request) createTargetGroup() {
 		Name: q.checkName(q.required("Name")), Protocol: q.oneOf(q.in, "Protocol", "", protocols...),
 		Port:          q.port(q.in, "Port"),
 		VPCID:         find(q, &q.vpcs, q.required("VpcId"), "ValidationError").ID,
-		TargetType:    q.oneOf(q.in, "TargetType", "instance", "instance", "ip"),
+		TargetType:    q.oneOf(q.in, "TargetType", "instance", "instance", "ip", "alb"),
 		IPAddressType: q.oneOf(q.in, "IpAddressType", "ipv4", "ipv4", "ipv6"),
 		Tags:          q.elbTags(),
 	}}

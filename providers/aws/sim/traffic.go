@@ -12,8 +12,9 @@ import (
 // dnsTTL is the time to live of a load balancer's DNS records.
 const dnsTTL = 60 * time.Second
 
-// Traffic describes the account's network and classic load balancers to a
-// data plane. It covers TCP and UDP over IPv4, and leaves out listeners and
+// Traffic describes the account's load balancers to a data plane. An application
+// load balancer's HTTP is carried as TCP, so it chooses a target for each connection
+// and not for each request. It covers TCP and UDP over IPv4, and leaves out listeners and
 // target groups that would have to end or begin TLS, or to read QUIC.
 //
 // Addresses are from 198.19.0.0/16. A network load balancer has one for each
@@ -80,7 +81,7 @@ func (a trafficView) network(lb *LoadBalancer) traffic.LoadBalancer {
 // carried returns what a data plane can carry of a listener's or target group's protocol.
 func carried(protocol string) []traffic.Protocol {
 	switch protocol {
-	case "TCP", "TCP_QUIC":
+	case "TCP", "TCP_QUIC", "HTTP":
 		return []traffic.Protocol{traffic.TCP}
 	case "UDP":
 		return []traffic.Protocol{traffic.UDP}

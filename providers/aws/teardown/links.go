@@ -141,13 +141,31 @@ func (s *search) linkInstances() {
 	for _, lb := range where(s.ofKind(cloud.KindLoadBalancer), func(lb *object) bool { return !s.isOwn(lb) }) {
 		for _, t := range s.targetsOf(lb) {
 			if host := s.hostOf(t, lb.vpc); host != nil {
-				s.addLink(host.id(), usedBy, lb)
+				s.addLink(host.id(), usedBy, s.usersOfTarget(lb, t)...)
 			}
 		}
 		for _, host := range lb.remoteHosts {
 			s.addLink(host.id(), usedBy, lb)
 		}
 	}
+}
+
+// usersOfTarget returns what sends traffic to one of the load balancer's targets: the cluster's own
+// attachments, which go with the cluster, and the load balancer for any other registration.
+func (s *search) usersOfTarget(lb *object, t target) []*object {
+	var users []*object
+	for _, holder := range append(s.groupsOf(lb), lb) {
+		attachment := s.byID[string(cloud.AttachmentID(cloud.PoolID(holder.ID)))]
+		switch {
+		case !slices.Contains(holder.targets, t):
+		case attachment != nil &&
+			slices.ContainsFunc(attachment.Targets, func(r cloud.TargetRef) bool { return r.ID == t.id }):
+			users = append(users, attachment)
+		default:
+			users = append(users, lb)
+		}
+	}
+	return users
 }
 
 // linkRoutes gives each gateway the users that AWS does not protect: all that is in a
