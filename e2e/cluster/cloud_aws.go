@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -24,13 +23,17 @@ import (
 // AWSAnnotation is the prefix of AWS's annotations.
 const AWSAnnotation = "service.beta.kubernetes.io/aws-load-balancer-"
 
-// AWS is the simulated AWS. Mooring has only the rights of the IAM policy that its release ships.
+// AWS is the simulated AWS. Mooring has only the rights that `mooring iam-policy` prints, or, if an earlier release
+// was installed, those of the policy that it shipped.
 type AWS struct {
 	Sim         *awssim.Sim
 	Environment *awssim.Environment
 	// TimeScale shortens AWS's delays and health check intervals, which add up to minutes. Mooring's delays shrink
 	// and its rate of calls rises to match. Default: 0.2. MOORING_AWS_TIME_SCALE outranks it.
 	TimeScale float64
+
+	// scoped means that the policy is the printed one.
+	scoped bool
 }
 
 // NewAWS returns a cloud for Run.
@@ -43,6 +46,8 @@ func (a *AWS) start(t *testing.T) (http.Handler, traffic.Source, float64) {
 	a.Sim = awssim.New()
 	a.Sim.Configure(func(o *awssim.Options) {
 		o.Latency = apiLatency
+		o.NoServiceLinkedRole = true
+		o.CheckEC2Permissions = true
 		o.ProvisionTime = 2 * time.Second
 		o.TimeScale = a.TimeScale
 		o.RegistrationTime = 30 * time.Second
@@ -113,17 +118,14 @@ func (a *AWS) terminate(node *Node) error { //nolint:unparam // The other clouds
 }
 
 func (a *AWS) prepare(t *testing.T, release Release) (string, map[string]string) {
-	text, err := os.ReadFile(release.deploy + "/iam-policy.json")
-	require.NoError(t, err)
-	var policy struct{ Statement []struct{ Action []string } }
-	require.NoError(t, json.Unmarshal(text, &policy))
-	key := awssim.Key{ID: awssim.DefaultAccessKey}
-	for _, statement := range policy.Statement {
-		key.Policy.Allow = append(key.Policy.Allow, statement.Action...)
+	a.scoped = release == Current
+	if !a.scoped {
+		text, err := os.ReadFile(release.deploy + "/iam-policy.json")
+		require.NoError(t, err)
+		a.setPolicy(string(text))
 	}
-	a.Sim.SetKey(key)
 	return fmt.Sprintf(awsValues, clusterID, awssim.DefaultRegion, a.Environment.VPC.ID, 1/a.TimeScale, cloudURL),
-		map[string]string{"access-key-id": key.ID, "secret-access-key": "simulated"}
+		map[string]string{"access-key-id": awssim.DefaultAccessKey, "secret-access-key": "simulated"}
 }
 
 func (a *AWS) commandLine() (flags, environment []string) {

@@ -57,7 +57,8 @@ func (c *Cluster) Install(t *testing.T, release Release, flags ...string) {
 	c.helm(t, "install", release, flags)
 }
 
-// Upgrade moves to the release's chart and image, and waits for a leader. The values and the IAM policy stay.
+// Upgrade moves to the release's chart and image, and waits for a leader. The values stay, and so does
+// the IAM policy of an earlier release.
 func (c *Cluster) Upgrade(t *testing.T, release Release, flags ...string) {
 	t.Helper()
 	c.helm(t, "upgrade", release, flags)
@@ -70,6 +71,9 @@ func (c *Cluster) helm(t *testing.T, verb string, release Release, flags []strin
 	}
 	if release == Current && c.timeScale != 1 {
 		flags = append([]string{fmt.Sprint("--set-json=config.delays.scale=", c.timeScale)}, flags...)
+	}
+	if aws, ok := c.Cloud.(*AWS); ok && aws.scoped {
+		aws.applyPrintedPolicy(t, flags)
 	}
 	_, err := run(t.Context(), "helm", append([]string{
 		verb, "mooring", release.deploy + "/chart", "--namespace=kube-system",
@@ -112,11 +116,14 @@ func (c *Cluster) Uninstall(t *testing.T) {
 func (c *Cluster) Command(t *testing.T, args ...string) string {
 	t.Helper()
 	flags, environment := c.Cloud.commandLine()
-	binary := fmt.Sprintf("%s/bin/cluster/current.d/%s/mooring", root, runtime.GOARCH)
-	command := slices.Concat(environment, []string{binary}, args, flags, []string{"--cluster-id=" + clusterID})
+	command := slices.Concat(environment, []string{currentBinary()}, args, flags, []string{"--cluster-id=" + clusterID})
 	output, err := run(t.Context(), "env", command...)
 	require.NoError(t, err)
 	return output
+}
+
+func currentBinary() string {
+	return fmt.Sprintf("%s/bin/cluster/current.d/%s/mooring", root, runtime.GOARCH)
 }
 
 // Leader waits until a running pod holds the lease, and returns it.

@@ -43,8 +43,8 @@ var (
 	groupWrites = slices.Concat(ruleWrites, ec2TagWrites, []string{deleteGroup})
 )
 
-// Actions returns those of the broad policy, which a test keeps equal to the calls in the code.
-var Actions = sync.OnceValue(func() []string {
+// allActions returns those of the broad policy, which a test keeps equal to the calls in the code.
+var allActions = sync.OnceValue(func() []string {
 	var broad struct{ Statement []struct{ Action []string } }
 	lo.Must0(json.Unmarshal(deploy.IAMPolicy, &broad))
 	var actions []string
@@ -56,11 +56,16 @@ var Actions = sync.OnceValue(func() []string {
 })
 
 func actionsWhere(keep func(action string) bool) []string {
-	return slices.DeleteFunc(slices.Clone(Actions()), func(action string) bool { return !keep(action) })
+	return slices.DeleteFunc(slices.Clone(allActions()), func(action string) bool { return !keep(action) })
 }
 
 func isRead(action string) bool {
 	return strings.Contains(action, ":Describe") || strings.Contains(action, ":Get")
+}
+
+// reads includes what only `mooring describe` calls.
+func reads() []string {
+	return lo.Union(actionsWhere(isRead), []string{"ec2:DescribeNetworkAcls", "acm:DescribeCertificate"})
 }
 
 func elbReads() []string {

@@ -61,9 +61,9 @@ func (s Site) Needs() []Need {
 
 	linkedRole := fmt.Sprintf("arn:%s:iam::%s:role/aws-service-role/%s/%s",
 		s.Partition, s.Account, elbServiceName, LinkedRole)
-	reads := actionsWhere(func(action string) bool { return isRead(action) && action != ReadGroupsOfVPC })
+	unscopedReads := actionsWhere(func(action string) bool { return isRead(action) && action != ReadGroupsOfVPC })
 	needs := []Need{
-		need(reads, "*"),
+		need(unscopedReads, "*"),
 		need([]string{CreateLinkedRole}, linkedRole).with("iam:AWSServiceName", elbServiceName),
 		need([]string{elbPrefix + "CreateLoadBalancer"}, nlb).setting(s.Tags),
 		need([]string{elbPrefix + "CreateTargetGroup"}, targetGroup).setting(s.Tags),

@@ -114,7 +114,7 @@ func (c Config) inVPC() condition {
 
 func (c Config) common() []Statement {
 	return []Statement{
-		allow("Read", actionsWhere(isRead), everything),
+		allow("Read", reads(), everything),
 		allow("FirstLoadBalancer", []string{CreateLinkedRole}, everything,
 			equals("iam:AWSServiceName", elbServiceName)),
 		allow("AttachedTargetGroups", targetWrites, c.elbResources(),

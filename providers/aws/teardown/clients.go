@@ -95,6 +95,7 @@ type clients struct {
 
 func newClients(session *api.Session, cfg aws.Config) clients {
 	at := func(service string) api.Endpoint { return session.Settings.EndpointFor(service, cfg.Region) }
+	controller := session.Clients(cfg)
 	client := ec2.NewFromConfig(cfg, func(o *ec2.Options) {
 		api.PointAt(at(api.ServiceEC2), o, &o.BaseEndpoint, ec2.WithSigV4SigningRegion, ec2.WithSigV4SigningName)
 	})
@@ -108,7 +109,7 @@ func newClients(session *api.Session, cfg aws.Config) clients {
 	})
 	redirected := client.Options().BaseEndpoint != nil
 	return clients{
-		controller: session.Clients(cfg),
+		controller: controller,
 		scaling:    scalingCalls{scaling.DescribeAutoScalingGroups, scaling.DeleteAutoScalingGroup},
 		tagging:    taggingCalls{tagged.GetResources},
 		noEndpoint: map[string]bool{
@@ -142,7 +143,7 @@ func newClients(session *api.Session, cfg aws.Config) clients {
 			DeleteNatGateway:                   client.DeleteNatGateway,
 			DeleteNetworkInterface:             client.DeleteNetworkInterface,
 			DeleteRouteTable:                   client.DeleteRouteTable,
-			DeleteSecurityGroup:                client.DeleteSecurityGroup,
+			DeleteSecurityGroup:                controller.EC2.DeleteSecurityGroup,
 			DeleteSnapshot:                     client.DeleteSnapshot,
 			DeleteSubnet:                       client.DeleteSubnet,
 			DeleteVolume:                       client.DeleteVolume,
@@ -152,7 +153,7 @@ func newClients(session *api.Session, cfg aws.Config) clients {
 			DisassociateRouteTable:             client.DisassociateRouteTable,
 			ReleaseAddress:                     client.ReleaseAddress,
 			RevokeSecurityGroupEgress:          client.RevokeSecurityGroupEgress,
-			RevokeSecurityGroupIngress:         client.RevokeSecurityGroupIngress,
+			RevokeSecurityGroupIngress:         controller.EC2.RevokeSecurityGroupIngress,
 			TerminateInstances:                 client.TerminateInstances,
 		},
 	}
