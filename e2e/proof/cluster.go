@@ -162,8 +162,9 @@ func (c *cluster) runCleanup(ctx context.Context) error {
 	}
 	engine := cleanup.Engine{
 		Backend: backend, Scope: scope, Rule: rule,
-		Approved: new(cleanup.Decide(found.Resources, rule, found.Holders...)),
-		Settled:  started.Add(backend.Capabilities().ReadLag),
+		Approved:  new(cleanup.Decide(found.Resources, rule, found.Holders...)),
+		Settled:   started.Add(backend.Capabilities().ReadLag),
+		KnownGaps: found.Gaps,
 	}
 	_, err = engine.Run(ctx)
 	return err
