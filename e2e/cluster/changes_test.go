@@ -81,6 +81,10 @@ func (f *fixture) testUpgrade(t *testing.T) {
 	f.awaitSteady(t, services)
 	require.Equal(t, resourcesBefore, f.resources(), "the upgrade made or deleted something")
 	require.Equal(t, addressesBefore, addresses())
+	if aws, ok := f.Cloud.(*cluster.AWS); ok {
+		// The printed policy must reach what the previous release made, too.
+		aws.ApplyPrintedPolicy(t)
+	}
 	f.deleteServices(t)
 }
 

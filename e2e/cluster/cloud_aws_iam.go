@@ -19,8 +19,8 @@ func (a *AWS) setPolicy(document string) {
 	a.Sim.SetKey(awssim.Key{ID: awssim.DefaultAccessKey, Policy: awssim.Policy{Documents: []string{document}}})
 }
 
-// applyPrintedPolicy does what the manual asks before each install and upgrade, for the config that Helm's flags give.
-func (a *AWS) applyPrintedPolicy(t *testing.T, helmFlags []string) {
+// ApplyPrintedPolicy does what the manual asks before each install and upgrade, for the config that Helm's flags give.
+func (a *AWS) ApplyPrintedPolicy(t *testing.T, helmFlags ...string) {
 	t.Helper()
 	args := []string{
 		"template", "mooring", Current.deploy + "/chart", "--namespace=kube-system",

@@ -73,7 +73,7 @@ func (c *Cluster) helm(t *testing.T, verb string, release Release, flags []strin
 		flags = append([]string{fmt.Sprint("--set-json=config.delays.scale=", c.timeScale)}, flags...)
 	}
 	if aws, ok := c.Cloud.(*AWS); ok && aws.scoped {
-		aws.applyPrintedPolicy(t, flags)
+		aws.ApplyPrintedPolicy(t, flags...)
 	}
 	_, err := run(t.Context(), "helm", append([]string{
 		verb, "mooring", release.deploy + "/chart", "--namespace=kube-system",
