@@ -94,7 +94,8 @@ func (s simulation) ask(ctx context.Context, client *iam.Client, need iampolicy.
 	}
 	for _, key := range slices.Sorted(maps.Keys(need.Context)) {
 		entry := iamtypes.ContextEntry{
-			ContextKeyName: &key, ContextKeyType: iamtypes.ContextKeyTypeEnumString, ContextKeyValues: need.Context[key],
+			ContextKeyName: &key, ContextKeyType: iamtypes.ContextKeyTypeEnumString,
+			ContextKeyValues: need.Context[key],
 		}
 		if key == "aws:TagKeys" {
 			entry.ContextKeyType = iamtypes.ContextKeyTypeEnumStringList

@@ -65,7 +65,8 @@ func (r *rig) cannotTouch(resources ...tags.Resource) {
 		resource := cloud.Resource{Kind: cloud.KindLoadBalancer, ID: cloud.ResourceID(res.ID)}
 		switch {
 		case strings.Contains(res.ID, ":listener/"):
-			r.denied(api.ErrorOf(r.clients.ELBv2.DeleteListener(r.ctx(), &elbv2.DeleteListenerInput{ListenerArn: &res.ID})))
+			r.denied(api.ErrorOf(r.clients.ELBv2.DeleteListener(r.ctx(),
+				&elbv2.DeleteListenerInput{ListenerArn: &res.ID})))
 			continue
 		case strings.Contains(res.ID, ":targetgroup/"):
 			resource.Kind = cloud.KindTargetGroup
@@ -124,7 +125,8 @@ func TestTheClusterTagAloneGivesNoLoadBalancerAway(t *testing.T) {
 		ofEKS := r.partsOf(r.plantClassic(r.service("web", nil), ""))
 
 		r.confine(cloud.PolicyRequest{Routes: true})
-		r.cannotTouch(tags.Resource{API: tags.ELBv2, ID: *apiServer.LoadBalancerArn}, tags.Resource{API: tags.EC2, ID: shared})
+		r.cannotTouch(tags.Resource{API: tags.ELBv2, ID: *apiServer.LoadBalancerArn},
+			tags.Resource{API: tags.EC2, ID: shared})
 		r.denied(api.ErrorOf(r.clients.EC2.DeleteTags(r.ctx(), &ec2.DeleteTagsInput{Resources: []string{shared}})))
 		r.NoError(r.admit(shared))
 
@@ -294,7 +296,8 @@ func TestCheckUnderstandsAScopedPolicy(t *testing.T) {
 		}
 
 		r.confine(cloud.PolicyRequest{Cluster: "green"}, askIAM)
-		r.Subset(r.graded(cloud.Failed), []string{"ec2:CreateSecurityGroup", "CreateLoadBalancer", "DeleteLoadBalancer"})
+		r.Subset(r.graded(cloud.Failed),
+			[]string{"ec2:CreateSecurityGroup", "CreateLoadBalancer", "DeleteLoadBalancer"})
 
 		r.confine(cloud.PolicyRequest{}, askIAM)
 		r.driver.RouteTables = []string{r.env.PrivateRoutes.ID}

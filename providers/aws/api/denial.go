@@ -24,8 +24,9 @@ var (
 	deniedAction = regexp.MustCompile(`not authorized to perform: ([a-z0-9]+:[A-Za-z0-9]+)`)
 	explicitDeny = regexp.MustCompile(
 		`with an explicit deny(?: in (an? ` + policyKinds + `)(?:: (arn:[\w:/-]{1,200}))?)?`)
-	deniedResource = regexp.MustCompile(`on resource: arn:[\w-]+:(?:ec2|elasticloadbalancing):[\w-]*:\d*:([\w/*-]{1,200})`)
-	implicitDeny   = regexp.MustCompile(`because no ` + policyKinds + ` allows`)
+	deniedResource = regexp.MustCompile(
+		`on resource: arn:[\w-]+:(?:ec2|elasticloadbalancing):[\w-]*:\d*:([\w/*-]{1,200})`)
+	implicitDeny = regexp.MustCompile(`because no ` + policyKinds + ` allows`)
 )
 
 func explainDenial(action, code, message string) denial {

@@ -61,8 +61,9 @@ func New(c Config) (Document, error) {
 		return Document{}, err
 	}
 	document := Document{
-		Version:   "2012-10-17",
-		Statement: slices.Concat(c.common(), c.own(), c.nodeRules(), c.routes(), c.records(), c.takeover(), c.adoption()),
+		Version: "2012-10-17",
+		Statement: slices.Concat(c.common(), c.own(), c.nodeRules(), c.routes(),
+			c.records(), c.takeover(), c.adoption()),
 	}
 	document.fit()
 	if size := document.Size(); size > InlineLimit {
@@ -149,7 +150,8 @@ func (c Config) nodeRules() []Statement {
 	statements := []Statement{allow("TaggedNodeGroups", ruleWrites, c.groups(), present(c.clusterTag()))}
 	switch {
 	case len(c.NodeGroups) > 0:
-		return append(statements, allow("NamedNodeGroups", ruleWrites, c.ec2Resources("security-group", c.NodeGroups...)))
+		return append(statements,
+			allow("NamedNodeGroups", ruleWrites, c.ec2Resources("security-group", c.NodeGroups...)))
 	case c.VPC == "":
 		return statements
 	}
@@ -171,10 +173,12 @@ func (c Config) routes() []Statement {
 			present(c.clusterTag()), onlyTheCheck),
 	}
 	if len(c.RouteTables) > 0 {
-		statements = append(statements, allow("NamedRoutes", routeWrites, c.ec2Resources("route-table", c.RouteTables...)))
+		statements = append(statements,
+			allow("NamedRoutes", routeWrites, c.ec2Resources("route-table", c.RouteTables...)))
 	}
 	if c.VPC != "" {
-		statements = append(statements, allow("RouteToInterfaces", []string{modifyNIC}, everything, c.inVPC(), onlyTheCheck))
+		statements = append(statements,
+			allow("RouteToInterfaces", []string{modifyNIC}, everything, c.inVPC(), onlyTheCheck))
 	}
 	return statements
 }

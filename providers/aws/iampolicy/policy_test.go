@@ -14,7 +14,8 @@ import (
 
 func usual() Config {
 	return Config{
-		Cluster: "blue", Region: "ap-southeast-2", VPC: "vpc-0123456789abcdef0", NodeRules: true, CloudProviderAWS: true,
+		Cluster: "blue", Region: "ap-southeast-2", VPC: "vpc-0123456789abcdef0",
+		NodeRules: true, CloudProviderAWS: true,
 	}
 }
 
@@ -80,9 +81,11 @@ func TestEveryActionHasAStatementAndEveryWriteAScope(t *testing.T) {
 		document := documentOf(t, c)
 		for _, action := range allActions() {
 			statements := granting(document, action)
-			require.NotEmpty(t, statements, "%s is in deploy/iam-policy.json, and needs a statement in policy.go", action)
+			require.NotEmpty(t, statements,
+				"%s is in deploy/iam-policy.json, and needs a statement in policy.go", action)
 			for _, s := range statements {
-				namesResources := !slices.ContainsFunc(s.Resource, func(arn string) bool { return strings.HasSuffix(arn, "*") })
+				namesResources := !slices.ContainsFunc(s.Resource,
+					func(arn string) bool { return strings.HasSuffix(arn, "*") })
 				require.True(t, isRead(action) || len(s.Condition) > 0 || namesResources, "%+v", s)
 			}
 		}
@@ -109,7 +112,9 @@ func TestNoNameBecomesAPattern(t *testing.T) {
 		{Cluster: "*"},
 		{Cluster: "blue", LBCCluster: "${aws:username}"},
 		{Cluster: "blue", Adoptable: []cloud.ResourceID{"*"}},
-		{Cluster: "blue", Adoptable: []cloud.ResourceID{"arn:aws:elasticloadbalancing:r:111111111111:loadbalancer/net/a/*"}},
+		{Cluster: "blue", Adoptable: []cloud.ResourceID{
+			"arn:aws:elasticloadbalancing:r:111111111111:loadbalancer/net/a/*",
+		}},
 	} {
 		_, err := New(c)
 		require.Error(t, err, "%+v", c)

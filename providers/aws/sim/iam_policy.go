@@ -67,7 +67,8 @@ func (p Policy) compiled() Policy {
 func (p Policy) decide(asked permission) decision {
 	result := implicitDeny
 	for _, s := range p.statements {
-		if !s.covers(asked) || slices.ContainsFunc(s.conditions, func(c condition) bool { return !c.holds(asked.context) }) {
+		fails := func(c condition) bool { return !c.holds(asked.context) }
+		if !s.covers(asked) || slices.ContainsFunc(s.conditions, fails) {
 			continue
 		}
 		if s.denies {

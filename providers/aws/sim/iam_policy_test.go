@@ -23,7 +23,8 @@ func policyOf(statements ...string) awssim.Policy {
 }
 
 func allows(action, resource, condition string) string {
-	return fmt.Sprintf(`"Effect": "Allow", "Action": %q, "Resource": %q, "Condition": {%s}`, action, resource, condition)
+	return fmt.Sprintf(`"Effect": "Allow", "Action": %q, "Resource": %q, "Condition": {%s}`,
+		action, resource, condition)
 }
 
 func (f *fixture) grant(statements ...string) {
@@ -60,7 +61,8 @@ func TestConditionOperators(t *testing.T) {
 		{"ForAnyValue:StringEquals", "a", []string{"b", "a"}, true},
 		{"ForAnyValue:StringNotEquals", "a", nil, false},
 	} {
-		f.sim.SetRole(role, policyOf(allows("ec2:createtags", "*", fmt.Sprintf(`%q: {"x:Key": %q}`, c.operator, c.value))))
+		f.sim.SetRole(role,
+			policyOf(allows("ec2:createtags", "*", fmt.Sprintf(`%q: {"x:Key": %q}`, c.operator, c.value))))
 		input := &iam.SimulatePrincipalPolicyInput{PolicySourceArn: new(role), ActionNames: []string{"ec2:CreateTags"}}
 		input.ContextEntries = []iamtypes.ContextEntry{{ContextKeyName: new("X:KEY"), ContextKeyValues: c.found}}
 		result := must(client.SimulatePrincipalPolicy(t.Context(), input)).EvaluationResults[0]
@@ -87,7 +89,8 @@ func TestEveryResourceOfACallMustBeAllowed(t *testing.T) {
 	require.NoError(t, f.deleteGroup(mine))
 	f.refused("UnauthorizedOperation", f.deleteGroup(mine))
 
-	f.grant(allows("*", "*", ""), `"Effect": "Deny", "NotAction": "ec2:Describe*", "Resource": "arn:*:ec2:*:*:*/`+other+`"`)
+	f.grant(allows("*", "*", ""),
+		`"Effect": "Deny", "NotAction": "ec2:Describe*", "Resource": "arn:*:ec2:*:*:*/`+other+`"`)
 	f.refused("UnauthorizedOperation", f.deleteGroup(other))
 
 	onGroups := allows("ec2:CreateSecurityGroup", "arn:aws:ec2:*:*:security-group/*", "")
