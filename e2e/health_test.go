@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"mooring.dev/mooring/cloud/cloudtest"
 	"mooring.dev/mooring/e2e/harness"
 	"mooring.dev/mooring/e2e/testclouds"
 )
@@ -89,4 +90,21 @@ func TestCheckFindsThatK3sLeavesDigitalOceansHealthCheckUnanswered(t *testing.T)
 	exits(t, s.Run(s.setup, "check"), 1, "port 10256", "--kube-proxy-arg=healthz-bind-address=0.0.0.0")
 	k3s(`["server","--kube-proxy-arg","healthz-bind-address=0.0.0.0"]`)
 	exits(t, s.Run(s.setup, "check"), 0, "k3s is set to answer")
+}
+
+func TestAnAttachedServiceSaysWhenItsTargetsFail(t *testing.T) {
+	t.Parallel()
+	account := testclouds.NewAWS(t)
+	s := newStage(t, account, "blue", "delays: {scale: 0.05}")
+	node := s.launch("node")
+	edge := account.CreateBalancer(cloudtest.OwnedBalancer{Name: "edge"})
+	account.Forward(edge.ID, 80, account.CreateGroup(cloudtest.OwnedGroup{Name: "edge-80", Grant: "blue/default/web"}))
+	s.Start(s.setup)
+	s.giveEndpoint("web")
+	s.CreateService(harness.LoadBalancer("web", map[string]string{"mooring.dev/target-groups": "80=edge-80"}))
+	s.Service("web", harness.HasCondition(healthy, metav1.ConditionTrue))
+
+	account.Sim.FailHealthChecks(string(node.ID), true)
+	s.Service("web", harness.HasCondition(healthy, metav1.ConditionFalse, "Target.FailedHealthChecks"))
+	assertLines(t, exits(t, s.Run(harness.Setup{}, "status"), 1).Stdout, `default/web .* down +TargetsUnhealthy`)
 }
