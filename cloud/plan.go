@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -86,6 +87,21 @@ type Change struct {
 	Common bool `json:"common,omitempty"`
 
 	Apply func(ctx context.Context) error `json:"-"`
+	// Affects names the Services whose traffic needs a change to something that they share. It may
+	// read the cloud, and may be nil.
+	Affects func(ctx context.Context) []UID `json:"-"`
+}
+
+// Affected returns the Services that the changes name in Affects, each once.
+func Affected(ctx context.Context, changes []Change) []UID {
+	var services []UID
+	for _, change := range changes {
+		if change.Affects != nil {
+			services = append(services, change.Affects(ctx)...)
+		}
+	}
+	slices.Sort(services)
+	return slices.Compact(services)
 }
 
 func (c Change) String() string {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/metrics"
@@ -50,4 +52,24 @@ func (p *pass) recordChanges(made []cloud.Change, reason cloud.Reason) {
 		metrics.DriftRepairs.Inc()
 	}
 	p.events.Record(p.service, eventType, cloud.Warning{Reason: reason, Message: message})
+}
+
+// tellOthersOfRepair gives an Event to each other Service that needs what was repaired. Its own
+// drift check will find nothing.
+func (p *pass) tellOthersOfRepair(ctx context.Context, made []cloud.Change) {
+	for _, change := range made {
+		if change.Affects == nil || !p.common.isNews(change) {
+			continue
+		}
+		affected := sets.New(change.Affects(ctx)...)
+		repair := cloud.Warnf(report.DriftRepaired,
+			"something that the load balancer shares with others had drifted, and was repaired: %s", change)
+		// Listing from a cache cannot fail.
+		all, _ := p.Services.List(labels.Everything())
+		for _, other := range all {
+			if other.UID != p.service.UID && affected.Has(cloud.UID(other.UID)) {
+				p.events.Record(other, corev1.EventTypeWarning, repair)
+			}
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/cleanup"
@@ -31,12 +32,15 @@ type commonResources struct {
 
 	mu         sync.Mutex
 	lastCreate time.Time
+	// repairs are the recent ones that all affected Services have been told of.
+	repairs *cache.Expiring
 }
 
 func newCommonResources(readLag time.Duration) *commonResources {
 	return &commonResources{
 		lock:    semaphore.NewWeighted(allUsers),
 		readLag: readLag,
+		repairs: cache.NewExpiring(),
 		// An earlier process may have created things up to a moment ago.
 		lastCreate: time.Now(),
 	}
@@ -54,6 +58,17 @@ func (c *commonResources) noteCreate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lastCreate = time.Now()
+}
+
+// isNews is true only for the first of the Services that make one repair at the same time.
+func (c *commonResources) isNews(repair cloud.Change) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, told := c.repairs.Get(repair.String()); told {
+		return false
+	}
+	c.repairs.Set(repair.String(), struct{}{}, c.readLag+usualSync)
+	return true
 }
 
 // tryExclusive never waits for the lock, since that would hold up every Service behind a slow

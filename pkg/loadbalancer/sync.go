@@ -157,6 +157,9 @@ func (p *pass) applyPlan(ctx context.Context, plan *ServicePlan) (Status, Result
 		p.memory.lastTargetWrite = time.Now()
 	}
 	p.recordChanges(made, reason)
+	if reason == report.DriftRepaired {
+		p.tellOthersOfRepair(ctx, made)
+	}
 
 	if outcome, _ := plan.Outcome(); plan.Existing == nil && outcome.LoadBalancer != "" {
 		p.memory.id = outcome.LoadBalancer

@@ -37,19 +37,19 @@ func (b *backend) PlanFirewall(ctx context.Context, cluster cloud.Cluster, servi
 		return nil, err
 	}
 
-	inbound, warnings := inboundRules(a, found.live, services)
+	inbound := planInbound(a, found.live, services)
 	want := godo.FirewallRequest{
 		Name:          b.settings.Firewall.Name,
 		Tags:          b.settings.Firewall.Tags,
-		InboundRules:  inbound,
+		InboundRules:  inbound.rules,
 		OutboundRules: outboundRules(),
 	}
-	plan.Warnings = warnings
+	plan.Warnings = inbound.warnings
 	plan.Add(b.tags.planDelete(found.staleClaims)...)
 	if found.live == nil {
 		plan.Add(b.planNewFirewall(cluster, want)...)
 	} else {
-		b.planLiveFirewall(cluster, *found.live, found.tags[found.live.ID], want, plan)
+		b.planLiveFirewall(cluster, *found.live, found.tags[found.live.ID], want, inbound.shutOut, plan)
 	}
 	return plan, nil
 }
@@ -84,7 +84,8 @@ func (b *backend) planNewFirewall(cluster cloud.Cluster, want godo.FirewallReque
 }
 
 func (b *backend) planLiveFirewall(
-	cluster cloud.Cluster, live godo.Firewall, tags resourceTags, want godo.FirewallRequest, plan *cloud.Plan,
+	cluster cloud.Cluster, live godo.Firewall, tags resourceTags, want godo.FirewallRequest,
+	shutOut []cloud.UID, plan *cloud.Plan,
 ) {
 	if len(tags.claims) == 0 {
 		claim := ownerTag{kind: firewallClaim, resource: live.ID, origin: firewallOrigin(live, tags), cluster: cluster}
@@ -111,7 +112,8 @@ func (b *backend) planLiveFirewall(
 	}
 	plan.Add(cloud.Change{
 		Action: cloud.Update, Subject: "firewall " + live.Name, Old: old, New: updated,
-		Apply: func(ctx context.Context) error { return b.putFirewall(ctx, live.ID, want) },
+		Apply:   func(ctx context.Context) error { return b.putFirewall(ctx, live.ID, want) },
+		Affects: func(context.Context) []cloud.UID { return shutOut },
 	})
 }
 

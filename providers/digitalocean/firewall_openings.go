@@ -23,8 +23,16 @@ type opener struct {
 	warnings []cloud.Warning
 }
 
-// inboundRules returns the rules that the Services need. The live firewall may be nil.
-func inboundRules(a account, live *godo.Firewall, services []cloud.Spec) ([]godo.InboundRule, []cloud.Warning) {
+// inbound is what the Services need of the firewall.
+type inbound struct {
+	rules    []godo.InboundRule
+	warnings []cloud.Warning
+	// shutOut are the Services for which the live firewall lacks one of those rules.
+	shutOut []cloud.UID
+}
+
+// planInbound takes a live firewall that may be nil.
+func planInbound(a account, live *godo.Firewall, services []cloud.Spec) inbound {
 	var rules, inherited ruleList
 	if live != nil {
 		rules = live.InboundRules
@@ -54,7 +62,13 @@ func inboundRules(a account, live *godo.Firewall, services []cloud.Spec) ([]godo
 		warning.Service = spec.Service.UID
 		warnings = append(warnings, warning)
 	}
-	return fitted.rules(), warnings
+	wanted := inbound{rules: fitted.rules(), warnings: warnings}
+	for _, o := range openings {
+		if !covers(rules.sources(o.port), o.sources) && covers(ruleList(wanted.rules).sources(o.port), o.sources) {
+			wanted.shutOut = append(wanted.shutOut, o.service)
+		}
+	}
+	return wanted
 }
 
 func (o *opener) openService(a account) {

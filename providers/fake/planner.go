@@ -190,9 +190,21 @@ func (p *planner) planCommonGroup() {
 	if !slices.ContainsFunc(p.state.Rules, func(r Rule) bool { return r.From == p.commonID }) {
 		change := cloud.Change{
 			Action: cloud.Create, Subject: "rule that admits the cluster's load balancers", Common: true,
+			Affects: func(context.Context) []cloud.UID { return p.state.servicesIn(p.commonID) },
 		}
 		p.step(change, CreateRule, &p.commonID, func(s *State) error { return s.createRule(p.commonID, tags) })
 	}
+}
+
+// servicesIn returns the Services whose load balancers are in the group.
+func (s *State) servicesIn(group cloud.ResourceID) []cloud.UID {
+	var services []cloud.UID
+	for _, balancer := range s.LoadBalancers {
+		if slices.Contains(balancer.Groups, group) {
+			services = append(services, balancer.OwnerTags.model().Service.UID)
+		}
+	}
+	return services
 }
 
 func (p *planner) createGroup(id *cloud.ResourceID, group Group) {

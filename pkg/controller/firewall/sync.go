@@ -79,7 +79,11 @@ func (c *Controller) converge(ctx context.Context, s *state) error {
 		s.writtenAt = time.Now()
 	}
 	if len(made) > 0 {
-		c.recordChanges(made, mayHaveDrifted && maps.EqualFunc(s.tried, s.applied, same))
+		drifted := mayHaveDrifted && maps.EqualFunc(s.tried, s.applied, same)
+		c.recordChanges(made, drifted)
+		if drifted {
+			c.tellAffected(ctx, made, s.tried)
+		}
 	}
 	if err != nil {
 		return err
@@ -123,6 +127,16 @@ func (c *Controller) recordChanges(made []cloud.Change, drifted bool) {
 	metrics.DriftRepairs.Inc()
 	c.core.Events.Record(identity.EventSubject(), corev1.EventTypeWarning,
 		cloud.Warnf(report.DriftRepaired, "the node firewall had drifted, and was repaired: %s", changes))
+}
+
+// tellAffected leaves out the changes, because they name other Services' ports.
+func (c *Controller) tellAffected(ctx context.Context, made []cloud.Change, services map[types.UID]*corev1.Service) {
+	for _, uid := range cloud.Affected(ctx, made) {
+		if service := services[types.UID(uid)]; service != nil {
+			c.core.Events.Record(service, corev1.EventTypeWarning, cloud.Warnf(report.DriftRepaired,
+				"the node firewall had lost a rule that this Service needs, and was repaired"))
+		}
+	}
 }
 
 // warn gives each Service its Warnings, and the cluster those that concern no one Service.

@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/samber/lo"
 
@@ -129,8 +130,25 @@ func (p *Planner) planAdmissionRule(node *securitygroups.Group, blocksPorts bool
 	rule := securitygroups.GroupRule(source.String())
 	change := p.Add(cloud.Create, "rule in node security group "+node.ID, "", rule.String(), authorize)
 	change.Common = source != p.own
+	if change.Common {
+		change.Affects = func(ctx context.Context) []cloud.UID { return p.servicesWith(ctx, source.id) }
+	}
 	why := "node security group " + node.ID + " does not admit the load balancer"
 	p.BlockedUntil(change, func(cloud.Port) bool { return blocksPorts }, why)
+}
+
+// servicesWith returns the Services whose load balancers have the security group, as far as a
+// recent listing can be had.
+func (p *Planner) servicesWith(ctx context.Context, group string) []cloud.UID {
+	region := p.Writer.Snapshots.New(p.Spec.Cluster.ID, nil)
+	if region.ReadAll(ctx, time.Minute) != nil {
+		return nil
+	}
+	var services []cloud.UID
+	for _, lb := range region.WithGroup(group) {
+		services = append(services, region.OwnerOf(lb).Service.UID)
+	}
+	return services
 }
 
 func (p *Planner) portRuleDescription() string {
