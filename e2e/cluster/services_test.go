@@ -45,6 +45,8 @@ var serviceTests = map[string]struct {
 
 	"health-of-pods":    {run: testHealthOfPods, applies: isOneOfEachCloud},
 	"health-of-targets": {run: testHealthOfTargets, applies: reportsHealth},
+	"probe":             {run: testProbeWithoutProxyProtocol, applies: isOneOfEachCloud},
+	"probe-proxy":       {run: testProbeWithProxyProtocol, applies: isOneOfEachCloud},
 	"health-at-gate":    {run: testReasonAtTheGate, applies: targetsPods},
 
 	"udp":                      {run: testUDP, applies: carriesUDP},

@@ -102,6 +102,7 @@ func (r *Report) Online(ctx context.Context, settings *config.Config, cluster *s
 			r.nodes(ctx, c)
 			r.handover(ctx, c, cluster)
 			r.switchToServicesOnly(c)
+			r.paths(ctx, c)
 			r.healthPort(ctx, c, health.NewProber(health.Host{}))
 		}
 	}

@@ -56,8 +56,12 @@ func newDescribe(program Program) *cobra.Command {
 	service := &cobra.Command{
 		Use: "service [NAMESPACE/]NAME", Aliases: []string{"svc", "services"}, Args: cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		Short:             "Show a Service's load balancer, listeners, targets and Warnings",
+		Short:             "Find why a Service does not answer, and show its load balancer and targets",
+		Long: `Walk the path from a client to the pods, and begin with the first step that is
+broken, and its fix. Then show the load balancer, its targets and recent Warnings.`,
 	}
+	probe := service.Flags().Bool("probe", false,
+		"also connect to each TCP port from this machine, and send an HTTP HEAD request or a TLS handshake")
 	namespace := service.Flags().StringP("namespace", "n", "",
 		"the namespace, if NAME has none; by default the context's")
 	service.RunE = running(func(ctx context.Context, d *describe.Describer, name string) (_ printable, err error) {
@@ -68,6 +72,7 @@ func newDescribe(program Program) *cobra.Command {
 				return nil, err
 			}
 		}
+		d.Probe = *probe
 		return d.Service(ctx, *namespace, name)
 	})
 	command.AddCommand(service)

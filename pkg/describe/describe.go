@@ -30,6 +30,8 @@ type Describer struct {
 	// Core runs on Cluster. It is nil if the cloud is out of reach, and NoCloud says why.
 	Core    *core.Core
 	NoCloud error
+	// Probe has a Service's ports connected to, from this machine.
+	Probe bool
 }
 
 // Section is a part of a description.

@@ -258,7 +258,11 @@ func healthText(targets []cloud.RegisteredTarget) string {
 		if target.Port != 0 {
 			port = strconv.Itoa(int(target.Port))
 		}
-		parts = append(parts, cmp.Or(strings.TrimSpace(port+" "+string(target.Health)), "registered"))
+		text := cmp.Or(strings.TrimSpace(port+" "+string(target.Health)), "registered")
+		if target.Reason != "" {
+			text += " (" + target.Reason + ")"
+		}
+		parts = append(parts, text)
 	}
 	return render.Join(parts)
 }

@@ -23,6 +23,9 @@ type Service struct {
 	Type       corev1.ServiceType `json:"type"`
 	Addresses  []string           `json:"addresses,omitempty"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Path has the steps from a client to the pods, and Broken is the first that has a fault.
+	Path   []cloud.PathFinding `json:"path"`
+	Broken *cloud.PathFinding  `json:"broken,omitempty"`
 	// LeftTo says to whom Mooring leaves the Service, and why, if it does.
 	LeftTo string `json:"leftTo,omitempty"`
 	// Resources are the load balancer and its parts.
@@ -35,6 +38,8 @@ type Service struct {
 	Rollouts []string `json:"rollouts"`
 	Warnings []Event  `json:"warnings"`
 	Hidden   Hidden   `json:"hidden,omitempty"`
+
+	pools []listedPool
 }
 
 // LoadBalancer is the settings of a load balancer, as the cloud has them.
@@ -78,7 +83,7 @@ func (d *Describer) Service(ctx context.Context, namespace, name string) (*Servi
 		}
 		return d.Core.LoadBalancers.Owned(ctx, service)
 	})
-	plan, err := d.planTargets(ctx, service)
+	plan, err := d.plan(ctx, service)
 	if view.Hidden.note(SectionLeftOut, err); err == nil {
 		view.LeftOut = []loadbalancer.LeftOut{}
 	}
@@ -90,6 +95,7 @@ func (d *Describer) Service(ctx context.Context, namespace, name string) (*Servi
 		err = d.readLoadBalancers(ctx, resources, plan, view)
 	}
 	view.Hidden.note(SectionBalancers, err)
+	d.walkPath(ctx, service, plan, view)
 	view.Rollouts, err = d.rollouts(ctx, service)
 	view.Hidden.note(SectionRollouts, err)
 	view.Warnings, err = d.events(ctx, "Service", service, corev1.EventTypeWarning)
@@ -144,7 +150,8 @@ func (d *Describer) rollouts(ctx context.Context, service *corev1.Service) ([]st
 	return append([]string{}, advice...), nil
 }
 
-func (d *Describer) planTargets(ctx context.Context, service *corev1.Service) (*loadbalancer.ServicePlan, error) {
+// plan is a whole one, since only that shows a rule or a listener that is missing.
+func (d *Describer) plan(ctx context.Context, service *corev1.Service) (*loadbalancer.ServicePlan, error) {
 	if err := d.cloudFault(); err != nil || !d.isManaged(service) {
 		return nil, err
 	}
@@ -155,7 +162,8 @@ func (d *Describer) planTargets(ctx context.Context, service *corev1.Service) (*
 	if err != nil {
 		return nil, err
 	}
-	options := loadbalancer.PlanOptions{TargetsOnly: true, MaxAge: sharedReads}
+	d.Core.Handover.AssumeStopped()
+	options := loadbalancer.PlanOptions{MaxAge: sharedReads}
 	plan := d.Core.LoadBalancers.PlanService(ctx, service, nodes, options)
 	if plan.Spec.Targets == nil {
 		// It did not get as far as the Nodes.
@@ -183,6 +191,7 @@ func (d *Describer) readLoadBalancers(
 	var shown *LoadBalancer
 	targets := []Target{}
 	addTargets := func(pools []listedPool) {
+		view.pools = append(view.pools, pools...)
 		for _, pool := range pools {
 			for _, target := range pool.targets {
 				targets = append(targets, Target{target, names[target.ID].Node, names[target.ID].Pod})

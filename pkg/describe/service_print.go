@@ -17,7 +17,9 @@ import (
 // Page lays the description out for people.
 func (s *Service) Page() *render.Page {
 	var page render.Page
+	s.printBroken(&page)
 	page.Table("", s.headRows()...)
+	s.printPath(&page)
 	if s.LoadBalancer != nil {
 		page.Heading("Load balancer:")
 		page.Table("  ", s.LoadBalancer.rows()...)
@@ -82,6 +84,9 @@ func (b *LoadBalancer) rows() [][]string {
 		}
 		if len(l.Certificates) > 0 {
 			text += ", certificate " + render.Join(l.Certificates)
+		}
+		if l.Proxy != "" {
+			text += ", PROXY protocol " + string(l.Proxy)
 		}
 		rows = append(rows, []string{"Listener:", text})
 	}
