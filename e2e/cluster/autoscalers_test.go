@@ -3,8 +3,10 @@
 package cluster_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -36,7 +38,7 @@ func excludeAndDrain(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 }
 
 // clusterAutoscaler follows cluster-autoscaler/core/scaledown/actuation, with the manual's
-// --node-deletion-delay-timeout.
+// --node-deletion-delay-timeout. MOORING_AUTOSCALER_TIMEOUT measures what another value loses.
 func clusterAutoscaler(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 	const (
 		delayAfterTaint    = 5 * time.Second
@@ -73,9 +75,14 @@ func clusterAutoscaler(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 	}
 
 	// It waits only if the copy from before its taint had such an annotation.
-	timeout := time.Now().Add(c.Scaled(10 * time.Minute))
+	timeout, err := time.ParseDuration(cmp.Or(os.Getenv("MOORING_AUTOSCALER_TIMEOUT"), "10m"))
+	require.NoError(t, err)
+	giveUp = time.Now().Add(c.Scaled(timeout))
 	for waits := delaysDeletion(beforeTaint); waits; waits = delaysDeletion(nodeObject(t, c, node)) {
-		require.True(t, time.Now().Before(timeout), "the hold outlasts --node-deletion-delay-timeout")
+		if time.Now().After(giveUp) {
+			t.Error("the hold outlasts --node-deletion-delay-timeout")
+			break
+		}
 		time.Sleep(poll)
 	}
 	c.Terminate(t, node)
