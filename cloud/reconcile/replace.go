@@ -162,6 +162,9 @@ func (r *replacer) lastChange() cloud.Change {
 
 // planPair takes the steps during which both load balancers exist.
 func (r *replacer) planPair(ctx context.Context, partner *cloud.Candidate) {
+	if r.isDueForRelease(*r.Existing) {
+		r.Existing, partner = partner, r.Existing
+	}
 	memory := r.targets.pair()
 	if memory.otherID == r.Existing.ID {
 		r.targets.swap()
@@ -175,6 +178,11 @@ func (r *replacer) planPair(ctx context.Context, partner *cloud.Candidate) {
 		}
 	}
 	if r.request.TargetsOnly {
+		if r.isDueForRelease(*partner) {
+			// That may have taken its targets away already.
+			sides = sides[:1]
+			r.targets.replacing = nil
+		}
 		r.Spec.Leaving = r.targets.Leaving()
 		for _, s := range sides {
 			if !s.Existing.NeedsOwnerTags {
@@ -271,6 +279,12 @@ func (r *replacer) isPublished(s *side) bool { return isPublished(r.Spec, *s.Exi
 
 // hasLeft reports whether clients have been sent away from the load balancer, even if the status has been lost since.
 func (r *replacer) hasLeft(s *side) bool { return !r.isPublished(s) && !sinceOf(*s.Existing).IsZero() }
+
+// isDueForRelease reports whether the load balancer is to be retained, and its recorded overlap is over.
+func (r *replacer) isDueForRelease(candidate cloud.Candidate) bool {
+	since := sinceOf(candidate)
+	return r.request.Retain && !since.IsZero() && !r.now.Before(since.Add(candidate.Record.Overlap))
+}
 
 func sinceOf(candidate cloud.Candidate) time.Time {
 	if candidate.Record == nil {
@@ -404,7 +418,8 @@ func (r *replacer) remove(ctx context.Context) {
 		return
 	}
 
-	// The release takes away its targets and rules, so they are not kept up any more.
+	// The release takes away its owner, targets and rules, so they are not kept up any more.
+	r.outgoing.Owner = nil
 	r.outgoing.Settings = nil
 	r.outgoing.Targets = nil
 	release, err := Release(ctx, r.backend, cloud.OwnerChange{
@@ -419,6 +434,7 @@ func (r *replacer) remove(ctx context.Context) {
 		r.Removal = release.Changes
 	}
 	r.finish(r.wanted, state)
+	r.targets.replacing = nil
 }
 
 func (request Request) retire(subject string, retirement Retirement) cloud.Change {
