@@ -110,6 +110,8 @@ func (r *replacer) grade(ctx context.Context, s *side) {
 // planStart takes the first two steps. The chosen load balancer does not fit, and pools are its own.
 func (r *replacer) planStart(ctx context.Context, pools []*poolPlan) {
 	old := r.Existing
+	// What the old one cannot do no longer matters.
+	r.Err = nil
 	r.Warnings = slices.Clone(r.choiceWarnings)
 	r.outgoing = r.newSide(old, r.targets)
 	r.outgoing.Spec.Leaving = r.Spec.Leaving
