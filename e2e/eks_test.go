@@ -326,7 +326,8 @@ func TestChartRefusesValuesThatDoNotFitServicesOnly(t *testing.T) {
 		named + "useServiceAccountCredentials: true":                            "do not go with config.servicesOnly",
 		named + "classWebhook: {enabled: true}\nsafeRollouts: {enabled: false}": "classWebhook.enabled needs",
 	} {
-		output, err := runHelm(t, image+values, "template", "--kube-version=1.34.0", "--values=../deploy/values/eks.yaml")
+		output, err := runHelm(t, image+values,
+			"template", "--kube-version=1.34.0", "--values=../deploy/values/eks.yaml")
 		require.Error(t, err, values)
 		assert.Contains(t, output, names)
 	}

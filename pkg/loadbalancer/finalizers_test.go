@@ -23,16 +23,18 @@ func TestWhoseFinalizerADeletedServiceHas(t *testing.T) {
 		class                           string
 		finalizers, removed             []string
 	}{
-		"no class":                  {finalizers: standard, removed: standard},
-		"another class":             {class: other, finalizers: standard},
-		"another class, once ours":  {class: other, served: true, finalizers: standard, removed: standard},
-		"after servicesOnly":        {class: ours, served: true, finalizers: own, removed: own},
-		"beside: ours":              {servicesOnly: true, class: ours, finalizers: own, removed: own},
-		"beside: the other's":       {servicesOnly: true, finalizers: standard},
-		"beside: its ClusterIP":     {servicesOnly: true, clusterIP: true, finalizers: standard},
-		"beside: our ClusterIP":     {servicesOnly: true, clusterIP: true, finalizers: own, removed: own},
-		"beside: on both":           {servicesOnly: true, served: true, finalizers: both, removed: own},
-		"beside: before the switch": {servicesOnly: true, class: ours, served: true, finalizers: standard, removed: standard},
+		"no class":                 {finalizers: standard, removed: standard},
+		"another class":            {class: other, finalizers: standard},
+		"another class, once ours": {class: other, served: true, finalizers: standard, removed: standard},
+		"after servicesOnly":       {class: ours, served: true, finalizers: own, removed: own},
+		"beside: ours":             {servicesOnly: true, class: ours, finalizers: own, removed: own},
+		"beside: the other's":      {servicesOnly: true, finalizers: standard},
+		"beside: its ClusterIP":    {servicesOnly: true, clusterIP: true, finalizers: standard},
+		"beside: our ClusterIP":    {servicesOnly: true, clusterIP: true, finalizers: own, removed: own},
+		"beside: on both":          {servicesOnly: true, served: true, finalizers: both, removed: own},
+		"beside: before the switch": {
+			servicesOnly: true, class: ours, served: true, finalizers: standard, removed: standard,
+		},
 		"beside: left to the other": {servicesOnly: true, served: true, finalizers: standard},
 	} {
 		r.Settings.ServicesOnly = test.servicesOnly

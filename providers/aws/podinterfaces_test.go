@@ -39,9 +39,10 @@ func TestFargateNodeIsOnlyAnInterfaceOfItsOwnInTheVPC(t *testing.T) {
 		_, otherVPC := r.sim.AddFargatePod(r.sim.AddEnvironment("green").Private[2])
 		ids := []cloud.InstanceID{cloud.InstanceID(genuine), cloud.InstanceID(otherVPC)}
 		subnet := r.env.Private[0].ID
-		trunk := r.sim.AttachInterface(string(r.nodes[0].Instance.ID), awssim.Interface{SubnetID: subnet, Type: "trunk"})
+		node := string(r.nodes[0].Instance.ID)
+		trunk := r.sim.AttachInterface(node, awssim.Interface{SubnetID: subnet, Type: "trunk"})
 		for _, other := range []awssim.Interface{
-			r.sim.AttachInterface(string(r.nodes[0].Instance.ID), awssim.Interface{SubnetID: subnet}),
+			r.sim.AttachInterface(node, awssim.Interface{SubnetID: subnet}),
 			r.sim.AddBranchInterface(trunk),
 			r.sim.AddInterface(awssim.Interface{SubnetID: subnet}),
 			r.sim.AddInterface(awssim.Interface{SubnetID: subnet, Description: "ELB web"}),

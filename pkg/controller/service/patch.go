@@ -45,7 +45,9 @@ func (c *Controller) setFinalizer(ctx context.Context, service *corev1.Service, 
 	own := c.reconciler.Finalizer()
 	patch := metadataPatch{UID: service.UID, RemoveFinalizers: c.reconciler.HeldFinalizers(service)}
 	if wanted {
-		patch.RemoveFinalizers = slices.DeleteFunc(patch.RemoveFinalizers, func(name string) bool { return name == own })
+		patch.RemoveFinalizers = slices.DeleteFunc(patch.RemoveFinalizers, func(name string) bool {
+			return name == own
+		})
 	}
 	if wanted && !finalizer.Has(service, own) {
 		patch.AddFinalizers = []string{own}
