@@ -43,13 +43,15 @@ Without --cloud-config and --cloud-provider, it reads the config from the cluste
 
 func (c *iamPolicyCommand) run() error {
 	settings, err := c.load()
-	if err != nil {
+	if settings == nil || settings.Driver == nil {
 		return err
 	}
 	writer, ok := settings.Driver.(cloud.PolicyWriter)
 	switch {
 	case !ok:
 		return fmt.Errorf("provider %s has no IAM policies; this command is for aws", settings.Provider)
+	case err != nil:
+		return err
 	case settings.ClusterID == "":
 		return errors.New("the policy is for one cluster: give --cluster-id, or clusterID in the config")
 	case settings.ServicesOnly && c.request.Routes:
@@ -82,7 +84,7 @@ func (c *iamPolicyCommand) load() (*config.Config, error) {
 	settings, source, err := c.cloud.loadFor(c.Context(), client)
 	source.print(c.ErrOrStderr())
 	if err != nil {
-		return nil, err
+		return settings, err
 	}
 	settings.ClusterID = clusterIDOf(c.Context(), settings, client)
 	return settings, nil
