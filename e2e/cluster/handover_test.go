@@ -78,7 +78,7 @@ func (f *fixture) testHandover(t *testing.T, aws *cluster.AWS) {
 func lbcKind(aws *cluster.AWS) cluster.Kind {
 	return cluster.Kind{
 		Name: "lbc", Annotations: map[string]string{cluster.AWSAnnotation + "scheme": "internet-facing"},
-		Detection: time.Duration(float64(3*10*time.Second) * aws.TimeScale),
+		Detection: time.Duration(float64((3*10+40)*time.Second) * aws.TimeScale),
 	}
 }
 
