@@ -33,7 +33,7 @@ func (s *Service) At(host string) *Service {
 }
 
 // FollowingStatus returns the same Service, with clients that use a DNS name which follows the status, as external-dns
-// keeps one. When the status changes, they use both the old and the new host for ttl, and then only the new one.
+// keeps one. Soon after the status changes, they use both the old and the new host for ttl, and then the new one.
 func (s *Service) FollowingStatus(ttl time.Duration) *Service {
 	following := *s
 	following.reach.statusTTL = ttl
@@ -58,11 +58,15 @@ func (s *Service) Dial(t *testing.T, client *Client, port int) load.Dial {
 	}
 }
 
+// publishTime is how long a change of the status takes to reach DNS. kube-proxy is quicker. It has to be, because it
+// accepts the packets of a pass-through load balancer only once it has read the same status.
+const publishTime = 3 * time.Second
+
 // publishStatus keeps the alias at the host in the Service's status, even if that is none.
 func (s *Service) publishStatus(ctx context.Context, name *alias) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if object, err := s.api.Get(ctx, s.Name, metav1.GetOptions{}); err == nil {
-			name.set(hostIn(object.Status))
+			time.AfterFunc(publishTime, func() { name.set(hostIn(object.Status)) })
 		}
 	}, 500*time.Millisecond)
 }
