@@ -51,9 +51,9 @@ func Workload(name string, replicas int32, nodeSelector map[string]string) *apps
 				{Name: "other", ContainerPort: OtherHTTPPort},
 				{Name: "udp", ContainerPort: HTTPPort, Protocol: corev1.ProtocolUDP},
 			},
-			// A pod that requests no CPU gets almost none on a busy machine.
+			// A pod that requests no CPU gets almost none on a busy machine. Some 50 must fit on a Node.
 			Resources: corev1.ResourceRequirements{
-				Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("40m")},
+				Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("25m")},
 			},
 			ReadinessProbe: &corev1.Probe{
 				ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(HTTPPort)}},
