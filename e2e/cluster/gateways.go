@@ -30,7 +30,9 @@ func (c *Cluster) DeployBackend(t *testing.T, nodeSelector map[string]string) {
 	const name = "backend"
 	service, err := c.Kube.CoreV1().Services(Namespace).Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{Port(WebPort)}},
+		Spec: corev1.ServiceSpec{
+			Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{Port(WebPort)},
+		},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	_, err = c.Kube.CoreV1().ConfigMaps(Namespace).Create(t.Context(), &corev1.ConfigMap{

@@ -194,7 +194,9 @@ func create(t *testing.T, c *cluster.Cluster, kind string, like *appsv1.Deployme
 	case "statefulset":
 		_, err = api.StatefulSets(like.Namespace).Create(t.Context(), &appsv1.StatefulSet{
 			ObjectMeta: like.ObjectMeta,
-			Spec:       appsv1.StatefulSetSpec{Replicas: spec.Replicas, Selector: spec.Selector, Template: spec.Template},
+			Spec: appsv1.StatefulSetSpec{
+				Replicas: spec.Replicas, Selector: spec.Selector, Template: spec.Template,
+			},
 		}, metav1.CreateOptions{})
 	default:
 		_, err = api.Deployments(like.Namespace).Create(t.Context(), like, metav1.CreateOptions{})
@@ -231,7 +233,8 @@ func withSidecar(sleep time.Duration) podChange {
 		sidecar := idleContainer()
 		sidecar.Lifecycle = sleepHook(sleep)
 		pod.Spec.Containers = append(pod.Spec.Containers, sidecar)
-		pod.Spec.TerminationGracePeriodSeconds = new(int64(sleep.Seconds()) + corev1.DefaultTerminationGracePeriodSeconds)
+		grace := int64(sleep.Seconds()) + corev1.DefaultTerminationGracePeriodSeconds
+		pod.Spec.TerminationGracePeriodSeconds = &grace
 	}
 }
 

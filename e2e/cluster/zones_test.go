@@ -31,7 +31,8 @@ func testLastPodOfZone(t *testing.T, c *cluster.Cluster) {
 		"beside-empty-node": {"mooring.dev/target-nodes": "pool in (blue,spare)"},
 		// Clients keep the zone's address after DNS has dropped it.
 		"within-zones": {
-			"mooring.dev/target-nodes": "pool=blue", cluster.AWSAnnotation + "cross-zone-load-balancing-enabled": "false",
+			"mooring.dev/target-nodes":                                  "pool=blue",
+			cluster.AWSAnnotation + "cross-zone-load-balancing-enabled": "false",
 		},
 	} {
 		service := c.Expose(t, nlbKind(c), name, "nlb-"+name, policy(local), annotate(annotations))

@@ -78,7 +78,9 @@ func (p *Plane) forget(f *flow) {
 
 // chooseTarget takes the targets in turn. A sticky pool goes by the client's
 // address, and so may move a client whenever the usable targets change.
-func (p *Plane) chooseTarget(pool traffic.Pool, zone string, usable []traffic.Target, client netip.Addr) traffic.Target {
+func (p *Plane) chooseTarget(
+	pool traffic.Pool, zone string, usable []traffic.Target, client netip.Addr,
+) traffic.Target {
 	if pool.Sticky {
 		return usable[int(crc32.ChecksumIEEE(client.AsSlice())>>1)%len(usable)]
 	}

@@ -34,7 +34,8 @@ func TestAnNLBHasAnAddressInEachZoneAndCrossesNoneByDefault(t *testing.T) {
 	require.NoError(t, f.setGroupAttribute(group, "load_balancing.cross_zone.enabled", "false"))
 	require.Equal(t, path.Zones[0].Name, f.path().Pools[0].Targets[0].Zone)
 
-	require.NoError(t, f.setGroupAttribute(group, "target_group_health.dns_failover.minimum_healthy_targets.count", "off"))
+	const dnsFailover = "target_group_health.dns_failover.minimum_healthy_targets.count"
+	require.NoError(t, f.setGroupAttribute(group, dnsFailover, "off"))
 	require.Zero(t, f.path().Pools[0].LeaveDNSBelow)
 }
 
