@@ -58,7 +58,7 @@ func Run(t *testing.T, cloud Cloud, body func(t *testing.T, c *Cluster)) {
 	start(t, sandbox.Run, cloud, body)
 }
 
-// RunAtOnce is Run without a wait for other tests to end. It is for the one test that takes longest.
+// RunAtOnce is Run ahead of the other tests. It is for the two that take longest.
 func RunAtOnce(t *testing.T, cloud Cloud, body func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	start(t, sandbox.RunAtOnce, cloud, body)

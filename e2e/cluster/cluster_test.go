@@ -23,7 +23,7 @@ import (
 	dosim "mooring.dev/mooring/providers/digitalocean/sim"
 )
 
-func TestAWS(t *testing.T) { cluster.Run(t, cluster.NewAWS(), testCloud) }
+func TestAWS(t *testing.T) { cluster.RunAtOnce(t, cluster.NewAWS(), testCloud) }
 
 func TestDigitalOcean(t *testing.T) {
 	// Over 30 load balancers are made and edited at once. Under the documented limit, one test's edit

@@ -186,6 +186,8 @@ func (n *Node) spec(t *testing.T) sandbox.MachineSpec {
 			"vm/overcommit_memory": "1", "vm/panic_on_oom": "0", "kernel/panic": "10", "kernel/panic_on_oops": "1",
 			"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
 		},
+		// Else a burst of new pods would hold up its rules for longer than a pod sleeps.
+		Urgent: "kube-proxy",
 		Daemons: [][]string{
 			{"containerd", "--config=" + writeFile(t, n.Name+"/containerd.toml", containerd)},
 			kubelet,

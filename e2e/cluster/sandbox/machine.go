@@ -29,6 +29,8 @@ type MachineSpec struct {
 	FakeSysctls map[string]string
 	// Daemons are command lines. Each is started again if it ends, and logs to Logs/NAME/PROGRAM.log.
 	Daemons [][]string
+	// Urgent names the daemon that gets the CPU ahead of the others.
+	Urgent string
 }
 
 // Machine is a running machine.
@@ -126,7 +128,7 @@ func runMachine() error {
 		return err
 	}
 	fmt.Println("ready")
-	return supervise(spec.Daemons)
+	return supervise(spec.Daemons, spec.Urgent)
 }
 
 func mountMachine(spec MachineSpec, all []hierarchy) error {
@@ -178,7 +180,7 @@ func mountCgroups(m *mounter, all []hierarchy) {
 }
 
 // supervise runs the daemons, and reaps the processes that lose their parent, as PID 1 must.
-func supervise(daemons [][]string) error {
+func supervise(daemons [][]string, urgent string) error {
 	running := map[int][]string{}
 	start := func(daemon []string) error {
 		path := filepath.Join("/var/log", filepath.Base(daemon[0])+".log")
@@ -188,6 +190,9 @@ func supervise(daemons [][]string) error {
 		}
 		defer log.Close()
 		command := exec.Command(daemon[0], daemon[1:]...)
+		if daemon[0] == urgent {
+			command = exec.Command("nice", append([]string{"-n", "-15"}, daemon...)...)
+		}
 		command.Stdout, command.Stderr = log, log
 		if err := command.Start(); err != nil {
 			return err

@@ -68,7 +68,7 @@ func Main(m *testing.M) {
 	os.Exit(0)
 }
 
-// slots limits the sandboxes that Run has at once. A busy cluster needs about half a core, and one that lacks it
+// slots limits the sandboxes that run together. A cluster needs a core while it starts its pods, and one that lacks it
 // loses requests.
 var slots = make(chan struct{}, max(2, runtime.GOMAXPROCS(0)))
 
@@ -76,22 +76,24 @@ var slots = make(chan struct{}, max(2, runtime.GOMAXPROCS(0)))
 // root is the repository's root. The logs go below it, and stay if the test fails or KEEP_LOGS is set.
 func Run(t *testing.T, root string, body func(t *testing.T)) {
 	t.Helper()
-	run(t, root, slots, body)
+	// The wait lets the tests of RunAtOnce take their slots.
+	run(t, root, time.Second, body)
 }
 
-// RunAtOnce is Run without a wait for other tests to end. It is for the one test that takes longest.
+// RunAtOnce is Run ahead of the other tests. It is for the two that take longest.
 func RunAtOnce(t *testing.T, root string, body func(t *testing.T)) {
 	t.Helper()
-	run(t, root, make(chan struct{}, 1), body)
+	run(t, root, 0, body)
 }
 
-func run(t *testing.T, root string, slots chan struct{}, body func(t *testing.T)) {
+func run(t *testing.T, root string, wait time.Duration, body func(t *testing.T)) {
 	t.Helper()
 	if os.Getenv(envRole) == roleSandbox {
 		body(t)
 		return
 	}
 	t.Parallel()
+	time.Sleep(wait)
 	slots <- struct{}{}
 	defer func() { <-slots }()
 	parent := filepath.Join(root, "bin", "cluster", "logs")
