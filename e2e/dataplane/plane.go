@@ -200,6 +200,7 @@ func (p *Plane) refresh() {
 		for _, zone := range lb.Zones {
 			for _, l := range lb.Listeners {
 				front := frontend{l.Protocol, netip.AddrPortFrom(zone.Address, l.Port)}
+				l.Clients.Deny = slices.Concat(l.Clients.Deny, l.CutOff[zone.Name])
 				p.listeners[front] = listener{Listener: l, internal: lb.Internal, zone: zone.Name}
 			}
 		}

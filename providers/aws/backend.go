@@ -11,6 +11,7 @@ import (
 	"mooring.dev/mooring/providers/aws/access"
 	"mooring.dev/mooring/providers/aws/api"
 	"mooring.dev/mooring/providers/aws/attach"
+	"mooring.dev/mooring/providers/aws/inspect"
 	"mooring.dev/mooring/providers/aws/instances"
 	"mooring.dev/mooring/providers/aws/loadbalancers"
 	"mooring.dev/mooring/providers/aws/model"
@@ -73,7 +74,8 @@ func newBackend(d *Driver, session *api.Session) *backend {
 	writer := plan.NewWriter(clients, b.groups, snapshots, b.Client, d.readLag, d.delays)
 	config := d.loadBalancers()
 	attachments := attach.New(writer, b.subnets, config.Access)
-	b.Provider = loadbalancers.New(config, writer, b.subnets, attachments)
+	inspector := inspect.NewReader(clients, session.CertificateStores(cfg), b.subnets, b.VPC)
+	b.Provider = loadbalancers.New(config, writer, b.subnets, attachments, inspector)
 	made := resources.New(clients, b.groups, snapshots, b.router, attachments, !d.DisableNodeRules, d.servicesOnly)
 	b.Teardown = teardown.New(session, cfg, made, d.LoadBalancerController.ClusterName)
 	b.Router = b.router

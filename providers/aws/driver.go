@@ -45,7 +45,7 @@ type Driver struct {
 	SharedHealthCheck      model.SharedHealthCheck `json:"sharedHealthCheck,omitzero" doc:"One health check for all Services with externalTrafficPolicy: Cluster."`
 	LoadBalancerController model.LBCConfig         `json:"loadBalancerController,omitzero" doc:"The Services of the AWS Load Balancer Controller."`
 	TopologyInstanceTypes  string                  `json:"topologyInstanceTypes,omitempty" doc:"A regular expression for the instance types that always have a network topology. Default: the hpc, trn and p families."`
-	Endpoints              map[string]api.Endpoint `json:"endpoints,omitempty" doc:"Endpoints by service: ec2, elb, elbv2, sts, autoscaling, tagging or metadata. Default: the SDK's (AWS_ENDPOINT_URL)."`
+	Endpoints              map[string]api.Endpoint `json:"endpoints,omitempty" doc:"Endpoints by service: ec2, elb, elbv2, sts, acm, autoscaling, tagging or metadata. Default: the SDK's (AWS_ENDPOINT_URL)."`
 	RateMultiplier         float64                 `json:"rateMultiplier,omitempty" doc:"Scales the request rates to which Mooring keeps, for accounts with raised limits or many clusters. Default: 1, AWS's documented limits."`
 	ReadLag                string                  `json:"readLag,omitempty" doc:"How long after a write a listing is trusted to be complete. Default: 5s."`
 
@@ -160,7 +160,7 @@ func (d *Driver) validate() error {
 
 	services := []string{
 		api.ServiceEC2, api.ServiceClassic, api.ServiceELBv2, api.ServiceSTS, api.ServiceAutoScaling,
-		api.ServiceTagging, api.ServiceMetadata,
+		api.ServiceTagging, api.ServiceMetadata, api.ServiceACM,
 	}
 	for _, service := range slices.Sorted(maps.Keys(d.Endpoints)) {
 		f.unless(slices.Contains(services, service), "endpoints", service, strings.Join(services, ", "))

@@ -83,6 +83,9 @@ func TestPolicyHoldsExactlyWhatTheControllerCalls(t *testing.T) {
 	}
 	require.ElementsMatch(t, lo.Uniq(used), controllerActions().UnsortedList())
 	called = append(called, used...)
+	for _, call := range regexp.MustCompile(`\b(acm|iam)\.(\w+Certificate)Input\{`).FindAllStringSubmatch(source.String(), -1) {
+		called = append(called, call[1]+":"+call[2])
+	}
 	require.ElementsMatch(t, lo.Uniq(called), readPolicy("iam-policy.json"))
 }
 

@@ -12,5 +12,5 @@ var (
 
 // Offline implements cloud.OfflineDriver.
 func (d *Driver) Offline() cloud.Backend {
-	return &backend{config: d, Provider: loadbalancers.New(d.loadBalancers(), nil, nil, nil)}
+	return &backend{config: d, Provider: loadbalancers.New(d.loadBalancers(), nil, nil, nil, nil)}
 }

@@ -140,6 +140,8 @@ type LoadBalancer struct {
 type Certificate struct {
 	ID   string `json:"id"`
 	Name string `json:"name,omitempty"`
+	// NotAfter is when it expires.
+	NotAfter time.Time `json:"notAfter,omitzero"`
 }
 
 // ReservedAddress is an IP that one load balancer at a time can have.

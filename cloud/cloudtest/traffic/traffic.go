@@ -71,7 +71,9 @@ type Listener struct {
 	Protocol Protocol
 	Port     uint16
 	Clients  Filter
-	Routes   []Route
+	// CutOff holds, by the name of a Zone, the clients that the network keeps from that address.
+	CutOff map[string][]netip.Prefix
+	Routes []Route
 }
 
 // Route gives a pool a share of a listener's new connections.

@@ -53,6 +53,9 @@ type EC2 struct {
 	DescribeVolumes   ec2Call[ec2.DescribeVolumesInput, ec2.DescribeVolumesOutput]
 	DescribeSnapshots ec2Call[ec2.DescribeSnapshotsInput, ec2.DescribeSnapshotsOutput]
 
+	// Only `mooring describe` and `mooring check` make this call.
+	DescribeNetworkAcls ec2Call[ec2.DescribeNetworkAclsInput, ec2.DescribeNetworkAclsOutput]
+
 	// AWS makes these calls on the caller's behalf. Only `mooring check` makes them itself.
 	DescribeAccountAttributes ec2Call[ec2.DescribeAccountAttributesInput, ec2.DescribeAccountAttributesOutput]
 	DescribeInternetGateways  ec2Call[ec2.DescribeInternetGatewaysInput, ec2.DescribeInternetGatewaysOutput]
@@ -86,6 +89,7 @@ func newEC2(client *ec2.Client) *EC2 {
 		DeleteTags:                                 client.DeleteTags,
 		DescribeVolumes:                            client.DescribeVolumes,
 		DescribeSnapshots:                          client.DescribeSnapshots,
+		DescribeNetworkAcls:                        client.DescribeNetworkAcls,
 		DescribeAccountAttributes:                  client.DescribeAccountAttributes,
 		DescribeInternetGateways:                   client.DescribeInternetGateways,
 		GetSecurityGroupsForVpc:                    client.GetSecurityGroupsForVpc,

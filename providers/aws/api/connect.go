@@ -46,6 +46,7 @@ const (
 	ServiceClassic     = "elb"
 	ServiceELBv2       = "elbv2"
 	ServiceSTS         = "sts"
+	ServiceACM         = "acm"
 	ServiceAutoScaling = "autoscaling"
 	ServiceTagging     = "tagging"
 	ServiceMetadata    = "metadata"

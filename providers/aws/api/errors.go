@@ -35,6 +35,7 @@ var kindsByCode = map[cloud.ErrorKind][]string{
 		"UnrecognizedClientException", "SignatureDoesNotMatch", "InvalidSignatureException", "IncompleteSignature",
 		"MissingAuthenticationToken", "OptInRequired", "Blocked",
 	}, forbiddenCodes...),
+	cloud.NotFound:  {"ResourceNotFoundException", "NoSuchEntity"},
 	cloud.Throttled: {"DependencyThrottle"},
 	cloud.InUse:     {"DependencyViolation", "ResourceInUse", "VolumeInUse", "InvalidSnapshot.InUse"},
 	// Mooring reads before it writes, so these say that the read was behind.

@@ -95,6 +95,8 @@ func actionOf(ctx context.Context) string {
 		prefix = "autoscaling:"
 	case "Resource Groups Tagging API":
 		prefix = "tag:"
+	case "ACM":
+		prefix = "acm:"
 	case "IAM":
 		prefix = "iam:"
 	}

@@ -14,6 +14,7 @@ import (
 	"mooring.dev/mooring/providers/aws/access"
 	"mooring.dev/mooring/providers/aws/api"
 	"mooring.dev/mooring/providers/aws/attach"
+	"mooring.dev/mooring/providers/aws/inspect"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/plan"
 	"mooring.dev/mooring/providers/aws/securitygroups"
@@ -33,15 +34,18 @@ type Config struct {
 
 // Provider implements cloud.LoadBalancers.
 type Provider struct {
-	config  Config
-	writer  *plan.Writer
-	subnets *subnets.Reader
-	attach  *attach.Client
+	config    Config
+	writer    *plan.Writer
+	subnets   *subnets.Reader
+	attach    *attach.Client
+	inspector *inspect.Reader
 }
 
 // New makes a Provider.
-func New(config Config, writer *plan.Writer, reader *subnets.Reader, attachments *attach.Client) *Provider {
-	return &Provider{config, writer, reader, attachments}
+func New(
+	config Config, writer *plan.Writer, reader *subnets.Reader, attachments *attach.Client, inspector *inspect.Reader,
+) *Provider {
+	return &Provider{config, writer, reader, attachments, inspector}
 }
 
 // Parse implements cloud.LoadBalancers.

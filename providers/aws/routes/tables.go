@@ -26,10 +26,32 @@ type Table struct {
 	Main, ReachesInternet bool
 	// BehindNAT means that its default IPv4 route leads to a NAT gateway.
 	BehindNAT bool
-	routes    map[netip.Prefix]Route
+	// Entries are all of its routes.
+	Entries []Entry
+	routes  map[netip.Prefix]Route
 }
 
-// Route is an entry of a table.
+// Entry says where a table sends a range.
+type Entry struct {
+	// Destination is the zero value for a prefix list.
+	Destination netip.Prefix
+	// Target is the ID of a gateway, an endpoint or an interface, or "local".
+	Target    string
+	Blackhole bool
+}
+
+func toEntry(from ec2types.Route) Entry {
+	cidr := cmp.Or(aws.ToString(from.DestinationCidrBlock), aws.ToString(from.DestinationIpv6CidrBlock))
+	destination, _ := netip.ParsePrefix(cidr) // a prefix list has none
+	target := cmp.Or(from.GatewayId, from.NatGatewayId, from.TransitGatewayId, from.EgressOnlyInternetGatewayId,
+		from.CarrierGatewayId, from.LocalGatewayId, from.VpcPeeringConnectionId, from.NetworkInterfaceId,
+		from.CoreNetworkArn)
+	return Entry{
+		Destination: destination, Target: aws.ToString(target), Blackhole: from.State == ec2types.RouteStateBlackhole,
+	}
+}
+
+// Route is an entry of a table, as pod routes need it.
 type Route struct {
 	instance, nic string
 	blackhole     bool
@@ -58,10 +80,11 @@ func toRouteTable(from ec2types.RouteTable) Table {
 		if aws.ToString(r.DestinationCidrBlock) == "0.0.0.0/0" && r.NatGatewayId != nil {
 			table.BehindNAT = true
 		}
-		if destination, err := netip.ParsePrefix(cmp.Or(aws.ToString(r.DestinationCidrBlock),
-			aws.ToString(r.DestinationIpv6CidrBlock))); err == nil {
-			table.routes[destination] = Route{
-				aws.ToString(r.InstanceId), aws.ToString(r.NetworkInterfaceId), r.State == ec2types.RouteStateBlackhole,
+		entry := toEntry(r)
+		table.Entries = append(table.Entries, entry)
+		if entry.Destination.IsValid() {
+			table.routes[entry.Destination] = Route{
+				aws.ToString(r.InstanceId), aws.ToString(r.NetworkInterfaceId), entry.Blackhole,
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/time/rate"
 )
@@ -33,7 +34,7 @@ type Account struct {
 	infrastructure
 	elbState
 
-	certificates map[string]bool
+	certificates map[string]time.Time    // when each expires, by ARN
 	attached     map[string][]*Interface // by instance ID or load balancer description
 	usedIPs      map[string]bool         // by subnet ID and address
 	nextHost     map[string]int          // by subnet ID
@@ -54,7 +55,7 @@ func (s *Sim) account(id, region string) *Account {
 	}
 	a := &Account{
 		sim: s, id: id, region: region, elbState: newELBState(),
-		certificates: map[string]bool{},
+		certificates: map[string]time.Time{},
 		attached:     map[string][]*Interface{},
 		usedIPs:      map[string]bool{},
 		nextHost:     map[string]int{},

@@ -19,6 +19,7 @@ const (
 	IAM   Service = "iam"
 	STS   Service = "sts"
 
+	ACM         Service = "acm"
 	AutoScaling Service = "autoscaling"
 	Tagging     Service = "tagging"
 )

@@ -1,7 +1,5 @@
 package sim
 
-import "slices"
-
 // This file deletes the parts of a network, with the refusals that EC2 is known to give.
 
 func (q *request) deleteNetworkInterface() {
@@ -94,24 +92,6 @@ func (q *request) describeVPNGateways() {
 			q.out.text("vpcId", vpcID)
 			q.out.text("state", "attached")
 		})
-		q.out.tagSet(a.Tags)
-	})
-}
-
-// describeNetworkACLs does not simulate a VPC's default ACL, so it insists on the
-// filter that leaves that out.
-func (q *request) describeNetworkACLs() {
-	q.valid(slices.ContainsFunc(q.in.list("Filter"), func(f *param) bool {
-		return f.text("Name") == "default" && slices.Equal(f.texts("Value"), []string{"false"})
-	}), "Default network ACLs are not simulated: use the filter default=false")
-	found := q.attachmentsOf(NetworkACL, fields[VPCAttachment]{
-		"vpc-id":  (*VPCAttachment).vpcIDs,
-		"default": func(*VPCAttachment) []string { return some("false") },
-	})
-	writeList(&q.out, "networkAclSet", found, func(a *VPCAttachment) {
-		q.out.text("networkAclId", a.ID)
-		q.out.text("vpcId", a.VPCID)
-		q.out.boolean("default", false)
 		q.out.tagSet(a.Tags)
 	})
 }

@@ -111,7 +111,7 @@ func (q *request) balancerGroups(vpcID string) []string {
 }
 
 func (q *request) certificate(arn string) string {
-	require(q.certificates[arn], "CertificateNotFound", "Certificate '%s' not found", arn)
+	require(!q.certificates[arn].IsZero(), "CertificateNotFound", "Certificate '%s' not found", arn)
 	return arn
 }
 

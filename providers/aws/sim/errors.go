@@ -64,6 +64,9 @@ func (e *apiError) document(service Service) []byte {
 	if service == Tagging {
 		return e.taggingDocument()
 	}
+	if service == ACM {
+		return e.acmDocument()
+	}
 	var out document
 	detail := func() {
 		if service != EC2 {

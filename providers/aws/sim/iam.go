@@ -10,6 +10,7 @@ import (
 
 var iamActions = map[string]func(*request){
 	"SimulatePrincipalPolicy": (*request).simulatePrincipalPolicy,
+	"GetServerCertificate":    (*request).getServerCertificate,
 	"GetRole":                 (*request).getRole,
 }
 

@@ -60,6 +60,9 @@ func (s *Sim) authenticate(call Call) Key {
 func (q *request) authorize(call Call) {
 	policy := choose(q.key.role == "", q.key.Policy, q.sim.roles[q.key.role])
 	code := choose(call.Service == EC2, "UnauthorizedOperation", "AccessDenied")
+	if call.Service == ACM {
+		code = "AccessDeniedException"
+	}
 	for _, needed := range q.permissions(call) {
 		on := choose(needed.resource == "*", "", " on resource: "+needed.resource)
 		require(policy.decide(needed) == allowed, code,

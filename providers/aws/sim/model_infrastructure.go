@@ -117,6 +117,9 @@ type VPCAttachment struct {
 	VPCID     string
 	PeerVPCID string // the accepter of a peering connection
 	Tags      Tags
+	// SubnetIDs and Entries are a network ACL's.
+	SubnetIDs []string
+	Entries   []ACLEntry
 }
 
 // LaunchTemplate is a launch template with one version. As in EC2, nothing

@@ -151,7 +151,7 @@ func (a *Account) newPublicIP() string {
 func (a *Account) AddCertificate(arn string) string {
 	defer a.sim.lock()()
 	arn = cmp.Or(arn, a.arn("acm", "certificate/00000000-0000-4000-8000-"+a.sim.newHex()[4:]))
-	a.certificates[arn] = true
+	a.certificates[arn] = a.sim.now().Add(certificateLifetime)
 	return arn
 }
 

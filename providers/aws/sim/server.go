@@ -32,6 +32,7 @@ var apis = map[string]api{
 	"2011-01-01": {AutoScaling, "autoscaling", "http://autoscaling.amazonaws.com/doc/2011-01-01/", autoScalingActions},
 
 	taggingVersion: {Tagging, "tag", "", taggingActions},
+	acmVersion:     {ACM, "acm", "", acmActions},
 }
 
 var credentialScope = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]*)/`)
@@ -44,6 +45,9 @@ func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if isTaggingRequest(r) {
 		r.Form = taggingForm(r)
+	}
+	if isACMRequest(r) {
+		r.Form = acmForm(r)
 	}
 	target, in := apis[r.Form.Get("Version")], parseParams(r.Form)
 	call := target.describeCall(r, in)
@@ -71,6 +75,9 @@ func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if call.Service == Tagging {
 		w.Header().Set("Content-Type", "application/cbor")
 		w.Header().Set("Smithy-Protocol", "rpc-v2-cbor")
+	}
+	if call.Service == ACM {
+		w.Header().Set("Content-Type", "application/x-amz-json-1.1")
 	}
 	w.Header().Set("X-Amzn-Requestid", requestID)
 	w.WriteHeader(status)
@@ -176,7 +183,7 @@ func (s *Sim) dispatch(target api, call Call, in *param, fault Fault) []byte {
 	}
 
 	out := &q.out
-	if call.Service == Tagging {
+	if call.Service == Tagging || call.Service == ACM {
 		action(q)
 		return out.buffer.Bytes()
 	}

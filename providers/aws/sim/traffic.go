@@ -66,9 +66,13 @@ func (a trafficView) network(lb *LoadBalancer) traffic.LoadBalancer {
 			if len(lb.SecurityGroupIDs) > 0 {
 				clients = a.admitted(lb.SecurityGroupIDs, trafficPort{protocol, l.Port}, nil)
 			}
+			cutOff := map[string][]netip.Prefix{}
+			for _, n := range a.senders(lb.interfaceDescription(), allZones) {
+				cutOff[a.subnets.get(n.SubnetID).Zone] = a.cutOff(n.SubnetID, lb.Scheme, trafficPort{protocol, l.Port})
+			}
 			front.Listeners = append(front.Listeners, traffic.Listener{
 				ID: fmt.Sprint(l.ARN, ":", l.Port), Protocol: protocol, Port: port16(l.Port),
-				Clients: clients, Routes: mapped(l.Forwards(), a.weightedRoute),
+				Clients: clients, CutOff: cutOff, Routes: mapped(l.Forwards(), a.weightedRoute),
 			})
 		}
 	}
@@ -161,9 +165,14 @@ func (a trafficView) classic(lb *ClassicBalancer) traffic.LoadBalancer {
 		if isSecure(l.Protocol) || isSecure(l.InstanceProtocol) {
 			continue
 		}
+		// The one address stands for all subnets, so a client that one of them cuts off is cut off.
+		cutOff := flatMapped(lb.SubnetIDs, func(id string) []netip.Prefix {
+			return a.cutOff(id, lb.Scheme, tcpPort(l.Port))
+		})
 		front.Listeners = append(front.Listeners, traffic.Listener{
 			ID:   fmt.Sprint(lb.DNSName, ":", l.Port, "#", a.classicSerials[classicPort{lb.Name, l.Port}]),
 			Port: port16(l.Port), Clients: a.admitted(lb.SecurityGroupIDs, tcpPort(l.Port), nil),
+			CutOff: map[string][]netip.Prefix{"": cutOff},
 			Routes: []traffic.Route{
 				{PoolID: lb.DNSName, Weight: 1, Port: port16(l.InstancePort), Proxy: lb.proxy(l.InstancePort)},
 			},

@@ -124,7 +124,7 @@ func appendAddress(ranges []netip.Prefix, address netip.Addr) []netip.Prefix {
 // admitsAll reports whether an interface lets in every one of a load
 // balancer's interfaces. One that is shut out would lose its share of traffic.
 func (a trafficView) admitsAll(to *Interface, port trafficPort, from []*Interface) bool {
-	if len(from) == 0 {
+	if len(from) == 0 || !a.crossesSubnets(from, to, port) {
 		return false
 	}
 	filter := a.admitted(to.SecurityGroupIDs, port, from[0].SecurityGroupIDs)
@@ -133,11 +133,15 @@ func (a trafficView) admitsAll(to *Interface, port trafficPort, from []*Interfac
 	})
 }
 
-// clients returns whose connections a target's security groups let in.
+// clients returns whose connections a target's security groups and network ACL let in.
 func (a trafficView) clients(target Target, port trafficPort, from []*Interface, preserved bool) traffic.Filter {
 	to := a.interfaceOf(target)
 	if preserved && len(from) > 0 {
-		return a.admitted(to.SecurityGroupIDs, port, from[0].SecurityGroupIDs)
+		filter := a.admitted(to.SecurityGroupIDs, port, from[0].SecurityGroupIDs)
+		if slices.ContainsFunc(from, func(n *Interface) bool { return n.SubnetID != to.SubnetID }) {
+			filter.Deny = a.shutOut(to.SubnetID, port, false)
+		}
+		return choose(a.leaves(from, to, port), filter, traffic.Filter{})
 	}
 	return choose(a.admitsAll(to, port, from), traffic.Everyone(), traffic.Filter{})
 }

@@ -122,6 +122,7 @@ func toSubnet(from ec2types.Subnet, tables []routes.Table, zones []ec2types.Avai
 	return Subnet{
 		Subnet:    cloud.Subnet{ID: cloud.SubnetID(id), Zone: zone, CIDRs: cidrsOf(from)},
 		Tags:      tags.FromEC2(from.Tags),
+		Routes:    table,
 		Public:    table.ReachesInternet,
 		BehindNAT: table.BehindNAT && !table.ReachesInternet,
 		Edge:      inEdgeZone || aws.ToString(from.OutpostArn) != "",

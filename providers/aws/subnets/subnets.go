@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/providers/aws/routes"
 	"mooring.dev/mooring/providers/aws/tags"
 )
 
@@ -15,6 +16,8 @@ import (
 type Subnet struct {
 	cloud.Subnet
 	Tags tags.Set
+	// Routes is its route table.
+	Routes routes.Table
 	// Public means that it routes to an internet gateway.
 	Public bool
 	// BehindNAT means that it reaches the internet only through a NAT gateway, so no client there can reach it.
