@@ -36,6 +36,15 @@ func (s *Service) AwaitHealth(t *testing.T, reason string) (message string) {
 	return message
 }
 
+// InstalledCommand runs a command of the current release with the installed config, and returns its output.
+func (c *Cluster) InstalledCommand(t *testing.T, args ...string) string {
+	t.Helper()
+	_, environment := c.Cloud.commandLine()
+	output, err := run(t.Context(), "env", slices.Concat(environment, []string{currentBinary()}, args)...)
+	require.NoError(t, err)
+	return output
+}
+
 // FailingCommand runs a command of the current release with the installed config. It must exit with 1.
 // The result holds its output.
 func (c *Cluster) FailingCommand(t *testing.T, args ...string) string {

@@ -47,6 +47,7 @@ var serviceTests = map[string]struct {
 	"health-of-targets": {run: testHealthOfTargets, applies: reportsHealth},
 	"probe":             {run: testProbeWithoutProxyProtocol, applies: isOneOfEachCloud},
 	"probe-proxy":       {run: testProbeWithProxyProtocol, applies: isOneOfEachCloud},
+	"network-acl":       {run: testNetworkACL, applies: isNLB},
 	"health-at-gate":    {run: testReasonAtTheGate, applies: targetsPods},
 
 	"udp":                      {run: testUDP, applies: carriesUDP},

@@ -52,8 +52,7 @@ func (s simulation) denies(action string) bool {
 func (b *backend) simulate(ctx context.Context, site iampolicy.Site, skipped sets.Set[string]) (simulation, error) {
 	s := simulation{results: map[string]iamtypes.EvaluationResult{}}
 	cfg := b.session.Config(b.session.Region)
-	isSet := func(service string) bool { return b.session.Settings.EndpointFor(service, cfg.Region).URL != "" }
-	if cfg.BaseEndpoint == nil && (isSet(api.ServiceEC2) || isSet(api.ServiceSTS)) {
+	if b.session.AvoidsPublicEndpoints(cfg) {
 		return s, errors.New("the config sets its own endpoints, so the public one of IAM was left alone")
 	}
 	// The client goes into no interface, or the linker would keep all of its operations.

@@ -100,6 +100,7 @@ func TestMainJobOnMoto(t *testing.T) {
 		spec := r.service(kind, notes{"type": kind, "cross-zone-load-balancing-enabled": "true"}, 80, 443)
 		r.Empty(r.ensure(spec))
 		r.ElementsMatch(nodeIDs(r.nodes...), targets(spec))
+		r.Empty(r.obstacles(spec), "the route and the default network ACL are read")
 
 		spec.Targets, spec.SourceRanges = r.nodes[:1], cidrs("192.0.2.0/24")
 		// One new port: moto loses track of an edited listener's target group, and cannot

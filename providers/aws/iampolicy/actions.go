@@ -63,11 +63,6 @@ func isRead(action string) bool {
 	return strings.Contains(action, ":Describe") || strings.Contains(action, ":Get")
 }
 
-// reads includes what only `mooring describe` calls.
-func reads() []string {
-	return lo.Union(actionsWhere(isRead), []string{"ec2:DescribeNetworkAcls", "acm:DescribeCertificate"})
-}
-
 func elbReads() []string {
 	return actionsWhere(func(action string) bool { return strings.HasPrefix(action, elbPrefix) && isRead(action) })
 }

@@ -115,7 +115,7 @@ func (c Config) inVPC() condition {
 
 func (c Config) common() []Statement {
 	return []Statement{
-		allow("Read", reads(), everything),
+		allow("Read", actionsWhere(isRead), everything),
 		allow("FirstLoadBalancer", []string{CreateLinkedRole}, everything,
 			equals("iam:AWSServiceName", elbServiceName)),
 		allow("AttachedTargetGroups", targetWrites, c.elbResources(),

@@ -29,7 +29,8 @@ type Reader struct {
 
 // NewReader makes a Reader for the cluster's VPC.
 func NewReader(
-	clients api.Clients, stores api.CertificateStores, reader *subnets.Reader, vpc func(context.Context) (string, error),
+	clients api.Clients, stores api.CertificateStores, reader *subnets.Reader,
+	vpc func(context.Context) (string, error),
 ) *Reader {
 	r := &Reader{
 		clients: clients, stores: stores, subnets: reader, vpc: vpc,

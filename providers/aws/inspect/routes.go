@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/routes"
 	"mooring.dev/mooring/providers/aws/subnets"
@@ -17,10 +19,11 @@ func judgeRoutes(entry entrance) []cloud.PathFinding {
 		return nil
 	}
 	var findings []cloud.PathFinding
-	for _, subnet := range entry.subnets {
+	tableID := func(subnet subnets.Subnet) string { return subnet.Routes.ID }
+	for _, sharing := range lo.PartitionBy(entry.subnets, tableID) {
 		for _, family := range entry.families {
 			clients := slices.DeleteFunc(entry.clients(family), isPrivate)
-			if finding, found := judgeRoute(subnet, family, clients); found {
+			if finding, found := judgeRoute(sharing, clients); found {
 				findings = append(findings, finding)
 			}
 		}
@@ -34,9 +37,9 @@ func judgeRoutes(entry entrance) []cloud.PathFinding {
 	}}
 }
 
-// judgeRoute reports false if all is well.
-func judgeRoute(subnet subnets.Subnet, family cloud.Family, clients []netip.Prefix) (cloud.PathFinding, bool) {
-	table := subnet.Routes
+// judgeRoute is for subnets that share a route table. It reports false if all is well.
+func judgeRoute(sharing subnets.List, clients []netip.Prefix) (cloud.PathFinding, bool) {
+	table := sharing[0].Routes
 	cutOff := slices.DeleteFunc(slices.Clone(clients), func(cidr netip.Prefix) bool {
 		return leadsToInternet(routeTo(table, cidr))
 	})
@@ -44,12 +47,12 @@ func judgeRoute(subnet subnets.Subnet, family cloud.Family, clients []netip.Pref
 		return cloud.PathFinding{}, false
 	}
 
-	place := fmt.Sprintf("subnet %s (%s)", subnet.ID, subnet.Zone)
+	place := cloud.Summarize(sharing.IDs())
 	route := routeTo(table, cutOff[0])
 	finding := cloud.PathFinding{Step: cloud.StepRoute, Verdict: cloud.Failed}
 	if !route.Blackhole && hasKind(route, "vpce", "eni", "lgw") {
 		finding.Verdict = cloud.Doubted
-		finding.Detail = fmt.Sprintf("%s reaches the internet only if %s passes the traffic on: %s sends %s there",
+		finding.Detail = fmt.Sprintf("replies from %s reach the internet only if %s passes them on: %s sends %s there",
 			place, route.Target, table.ID, route.Destination)
 		finding.Fix = "if clients get no answer, check that firewall's rules, and its routes in both directions"
 		return finding, true
@@ -62,17 +65,16 @@ func judgeRoute(subnet subnets.Subnet, family cloud.Family, clients []netip.Pref
 	case route.Target != "":
 		cause = fmt.Sprintf("%s sends %s to %s", table.ID, route.Destination, route.Target)
 	}
-	finding.Detail = fmt.Sprintf("%s has no %s route to an internet gateway: %s", place, family, cause)
+	finding.Detail = fmt.Sprintf("no route leads from %s to an internet gateway: %s", place, cause)
 	finding.Fix = fmt.Sprintf("route %s to the VPC's internet gateway in %s", cutOff[0], table.ID)
 	if !route.Blackhole && route.Target != "" {
 		// Machines without a public address would lose the internet if that route changed.
 		finding.Fix = fmt.Sprintf("put the load balancer in public subnets, or give %s a route table "+
-			"that sends %s to the VPC's internet gateway", subnet.ID, cutOff[0])
+			"that sends %s to the VPC's internet gateway", place, cutOff[0])
 	}
 	if reachesSome(table, clients, cutOff) {
 		finding.Verdict = cloud.Doubted
-		finding.Detail = fmt.Sprintf("%s has a route to an internet gateway for only some %s clients: %s",
-			place, family, cause)
+		finding.Detail = fmt.Sprintf("only some clients have a route from %s to an internet gateway: %s", place, cause)
 	}
 	return finding, true
 }

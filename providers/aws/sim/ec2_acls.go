@@ -109,7 +109,9 @@ func (q *request) describeNetworkACLs() {
 		fields: fields[VPCAttachment]{
 			"vpc-id":                (*VPCAttachment).vpcIDs,
 			"association.subnet-id": func(acl *VPCAttachment) []string { return acl.SubnetIDs },
-			"default":               func(acl *VPCAttachment) []string { return some(strconv.FormatBool(isDefault(acl))) },
+			"default": func(acl *VPCAttachment) []string {
+				return some(strconv.FormatBool(isDefault(acl)))
+			},
 		},
 	}.run(q)
 	out := &q.out
