@@ -136,6 +136,18 @@ func TestCheckOfflineTakesTheNamespaceFromItsFlag(t *testing.T) {
 	assert.True(t, report.Services[0].Public)
 }
 
+func TestCheckOfflineGivesTheClassThatTheWebhookWould(t *testing.T) {
+	config := onAWS + "servicesOnly: true\naws: {loadBalancerController: {replace: true}}"
+	manifest := manifestOf("mooring.dev/retain: maybe", "")
+	out, failed := checkOffline(t, config, manifest)
+	assert.False(t, failed)
+	assert.Contains(t, out, "add --class-webhook")
+
+	out, failed = checkOffline(t, config, manifest, "--class-webhook")
+	assert.True(t, failed)
+	assert.Contains(t, out, "REFUSED; it asks for an internal network load balancer")
+}
+
 func TestCheckOfflineFailsOnWhatItCannotRead(t *testing.T) {
 	out, failed := checkOffline(t, onAWS, manifestOf("", ""), "-f", "missing\x1b[2J.yaml")
 	assert.True(t, failed)

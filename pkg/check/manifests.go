@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -49,9 +50,16 @@ type UnreadableFile struct {
 	Error string `json:"error"`
 }
 
+// Defaults are what would be added to a Service on its way into the cluster.
+type Defaults struct {
+	// Namespace is for those that name none. It may be empty.
+	Namespace string
+	// ClassWebhook means that the chart's webhook gives a class to those that have none.
+	ClassWebhook bool
+}
+
 // Manifests checks Services with the controller's own parsing and policy, and no call.
-// The namespace is for those that name none, and may be empty.
-func Manifests(settings *config.Config, items []manifest.Item, namespace string) (*ManifestReport, error) {
+func Manifests(settings *config.Config, items []manifest.Item, defaults Defaults) (*ManifestReport, error) {
 	driver, ok := settings.Driver.(cloud.OfflineDriver)
 	if !ok {
 		return nil, fmt.Errorf("provider %s cannot check Services offline", settings.Provider)
@@ -75,15 +83,22 @@ func Manifests(settings *config.Config, items []manifest.Item, namespace string)
 			report.OtherTypes++
 			continue
 		}
-		if item.Service.Namespace == "" && namespace == "" {
+		if item.Service.Namespace == "" && defaults.Namespace == "" {
 			guessedNamespace = true
 		}
-		item.Service.Namespace = cmp.Or(item.Service.Namespace, namespace, metav1.NamespaceDefault)
+		item.Service.Namespace = cmp.Or(item.Service.Namespace, defaults.Namespace, metav1.NamespaceDefault)
+		if defaults.ClassWebhook && item.Service.Spec.LoadBalancerClass == nil {
+			item.Service.Spec.LoadBalancerClass = lo.EmptyableToPtr(planner.DefaultClass(item.Service.Annotations))
+		}
 		report.addService(planner, item)
 	}
 	if guessedNamespace && (len(settings.Networks) > 0 || len(settings.Policy.Restricted()) > 0) {
 		report.Unknown = append(report.Unknown,
 			"the namespace of a Service that names none, which decides its networks and policy: give it with -n")
+	}
+	if settings.ServicesOnly && !defaults.ClassWebhook {
+		report.Unknown = append(report.Unknown,
+			"whether the chart's classWebhook gives Mooring the Services without a class: if so, add --class-webhook")
 	}
 	return report, nil
 }

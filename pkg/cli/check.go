@@ -26,7 +26,7 @@ type checkCommand struct {
 	format              *output
 	offline, trial, yes bool
 	files               []string
-	namespace           string
+	defaults            check.Defaults
 	report              check.Report
 }
 
@@ -61,7 +61,9 @@ Exit status: 0 if there is no fault, else 1. Warnings do not count.`,
 	flags.BoolVar(&c.offline, "offline", false, "check the config alone, and print it as understood")
 	flags.StringArrayVarP(&c.files, "filename", "f", nil,
 		"with --offline, check the Services in this `file` or folder; - is standard input; may be repeated")
-	flags.StringVarP(&c.namespace, "namespace", "n", "", "with -f, the `namespace` of Services that name none")
+	flags.StringVarP(&c.defaults.Namespace, "namespace", "n", "", "with -f, the `namespace` of Services that name none")
+	flags.BoolVar(&c.defaults.ClassWebhook, "class-webhook", false,
+		"with -f, give Services without a class the one that the chart's classWebhook would")
 	flags.BoolVar(&c.trial, "trial", false, "test the cloud's API on one internal load balancer, which costs money")
 	flags.BoolVarP(&c.yes, "yes", "y", false, "with --trial, make it, and not only say what would be made")
 	command.RunE = func(command *cobra.Command, _ []string) error { return c.run(command.Context()) }
@@ -76,8 +78,8 @@ func (c *checkCommand) run(ctx context.Context) error {
 		return errors.New("--yes works only with --trial; without that, nothing is written")
 	case len(c.files) > 0 && !c.offline:
 		return errors.New("-f works only with --offline; for Services that are applied, use `mooring plan`")
-	case c.namespace != "" && len(c.files) == 0:
-		return errors.New("--namespace works only with -f")
+	case c.defaults != check.Defaults{} && len(c.files) == 0:
+		return errors.New("--namespace and --class-webhook work only with -f")
 	case len(c.files) > 0:
 		return c.runOnManifests()
 	case c.trial:
@@ -126,7 +128,7 @@ func (c *checkCommand) runOnManifests() error {
 	for _, path := range c.files {
 		items = append(items, manifest.Read(path, c.InOrStdin())...)
 	}
-	report, err := check.Manifests(settings, items, c.namespace)
+	report, err := check.Manifests(settings, items, c.defaults)
 	if err != nil {
 		return err
 	}
