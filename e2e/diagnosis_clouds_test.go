@@ -16,7 +16,6 @@ func diagnoses(t *testing.T, test *harness.Test, setup harness.Setup, code int, 
 	t.Helper()
 	described := exits(t, test.Run(setup, "describe", "service", "default/web"), 0).Stdout
 	checked := exits(t, test.Run(setup, "check"), code).Stdout
-	t.Log(described, checked)
 	assert.Regexp(t, inDescribe, described)
 	assert.Regexp(t, inCheck+`.*\(for default/web\)`, checked)
 }
