@@ -66,10 +66,10 @@ func (a *AWS) Kinds() []Kind {
 	return []Kind{{
 		Name: "nlb", Annotations: map[string]string{AWSAnnotation + "type": "nlb"}, ProxyProtocol: proxy,
 		PreservesClient: true, TargetsPods: true, CarriesUDP: true, Sticky: true,
-		Detection: scaled((3*30 + 40) * time.Second),
+		Detection: scaled((3*5 + 4 + 40) * time.Second),
 	}, {
 		Name: "classic", Annotations: map[string]string{AWSAnnotation + "type": "classic"}, ProxyProtocol: proxy,
-		Detection: scaled(6 * 10 * time.Second),
+		Detection: scaled((3*5 + 4) * time.Second),
 	}}
 }
 

@@ -117,6 +117,12 @@ func testEditOfAnotherPort(t *testing.T, f *fixture, kind cluster.Kind) {
 	const before, after = 81, 82
 	service := f.Expose(t, kind, "port", app, func(s *corev1.Service) {
 		s.Spec.Ports = []corev1.ServicePort{cluster.Port(before), cluster.Port(cluster.WebPort)}
+		if isClassic(kind) {
+			// Mooring must move the check before the old port fails it. It is no faster in scaled time, so this
+			// gives it what it has on AWS: checks that are 5 s apart.
+			interval := 5 * time.Second / f.Scaled(time.Second)
+			s.Annotations[cluster.AWSAnnotation+"healthcheck-interval"] = fmt.Sprint(int64(interval))
+		}
 	})
 	service.AwaitServing(t, cluster.Addresses(f.nodes()...)...)
 	service.AwaitReplies(t, f.Client, before, nil)
