@@ -24,7 +24,8 @@ const ReplacementAdvice = `undo the edit, or set mooring.dev/replace: "1h" to ge
 type ReplacementPlanner interface {
 	// PlanOutgoing keeps a load balancer serving as it is, since the Service's settings are now meant for another. It
 	// does what PlanAccess does, admits fewer clients if the Service does, and follows the node ports and the health
-	// check's port. It never admits more clients. Its Outcome has the Ingress.
+	// check's port. It never admits more clients. Its Outcome has the Ingress and the Ports. If it applies any
+	// other setting, it fills in References and Subnets as PlanSettings does.
 	PlanOutgoing(ctx context.Context, spec Spec, existing Candidate) (*Plan, error)
 	// PlanRecord lists the writes that give the load balancer the record, or with nil remove it. If they stop midway,
 	// it reads as the old record or the new one.
@@ -38,6 +39,8 @@ type Pairing struct {
 	// NewGeneration is that of the load balancer to create, and Replaces the one whose place it will take.
 	NewGeneration int
 	Replaces      ResourceID
+	// NarrowOnly means that PlanOutgoing may only do what PlanAccess does, and admit fewer clients.
+	NarrowOnly bool
 }
 
 // ReplacementRecord is kept in the cloud on both load balancers of a replacement: on the old one from before the new

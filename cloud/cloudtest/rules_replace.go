@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"mooring.dev/mooring/cloud"
@@ -414,6 +415,93 @@ var replaceRules = []rule{
 		r.NoError(err)
 		r.ErrorContains(plan.Err, "not on this network")
 		unchanged()
+	}},
+
+	{"in a replacement a refused plan only narrows the old load balancer", func(r *rig) {
+		web, old := r.replaceable()
+		before := *web
+		web.Network.Name = cloud.Internal
+		web.SourceRanges = ranges("192.0.2.0/24")
+		web.Ports = []cloud.Port{r.port(cloud.TCP, web.Ports[0].Port)}
+		request := r.request(web)
+		request.Check = func(*cloud.Plan) []cloud.Problem {
+			return []cloud.Problem{cloud.Problemf(cloud.Blocking, cloud.Unsupported, "not granted")}
+		}
+		plan := reconcile.Plan(r.t.Context(), r.backend, request)
+		_, err := plan.Apply(r.t.Context())
+		r.NoError(err)
+		r.ErrorContains(plan.Err, "not granted")
+		r.Equal(web.SourceRanges, r.now(old).Sources)
+		r.Len(r.now(old).Listeners, len(before.Ports))
+		r.Equal(old.Listeners[0].TargetPort, r.now(old).Listeners[0].TargetPort)
+		r.True(slices.ContainsFunc(plan.AllWarnings(), func(warning cloud.Warning) bool {
+			return strings.Contains(warning.Message, "does not follow the Service's ports: not granted")
+		}), "no Warning says so: %v", plan.AllWarnings())
+	}},
+
+	{"a replacement can leave a network that is no longer allowed", func(r *rig) {
+		web, _ := r.replaceable()
+		web.Network.Name = cloud.Internal
+		for range 2 {
+			request := r.request(web)
+			request.Check = func(plan *cloud.Plan) []cloud.Problem {
+				if plan.Internal {
+					return nil
+				}
+				return []cloud.Problem{cloud.Problemf(cloud.Blocking, cloud.Unsupported, "not on this network")}
+			}
+			plan := reconcile.Plan(r.t.Context(), r.backend, request)
+			r.NoError(plan.Err)
+			r.Empty(plan.AllWarnings())
+			_, err := plan.Apply(r.t.Context())
+			r.NoError(err)
+			time.Sleep(time.Minute)
+		}
+		r.Len(r.testCloud.LoadBalancers(), 2)
+	}},
+
+	{"a replacement keeps the old load balancer while only that serves a port", func(r *rig) {
+		web, old := r.replaceable()
+		web.Network.Name = cloud.Internal
+		pools := r.overlapping(web).outcome().Pools
+		next := r.balancer(web)
+		time.Sleep(2 * overlap)
+		requireKept := func() {
+			r.restart()
+			plan, err := r.sync(web)
+			r.NoError(err)
+			r.Equal(reconcile.Overlapping, plan.Replacement.Step)
+			r.Contains(plan.Replacement.Message(), "until the new one serves port TCP/")
+			r.Positive(plan.Replacement.NextStep)
+			r.requireWorks(r.now(old), web)
+			// The sync has mended the fault, and the health checks need time.
+			time.Sleep(overlap)
+		}
+
+		r.testCloud.RemoveListener(next.ID, web.Ports[0].Port)
+		requireKept()
+
+		if pool := pools[0]; pool.Info().ReportsHealth {
+			registered, err := cloud.ListTargets(r.t.Context(), pool)
+			r.NoError(err)
+			for _, target := range registered {
+				r.NoError(pool.Remove(r.t.Context(), []cloud.TargetRef{target.TargetRef}))
+			}
+			requireKept()
+		}
+		r.replaceUntil(web, ended)
+		r.requireOnly(web, next.ID)
+	}},
+
+	{"a replacement ends though both load balancers are down", func(r *rig) {
+		web, _ := r.replaceable()
+		web.Network.Name = cloud.Internal
+		r.overlapping(web)
+		time.Sleep(2 * overlap)
+		for _, balancer := range r.testCloud.LoadBalancers() {
+			r.testCloud.RemoveListener(balancer.ID, web.Ports[0].Port)
+		}
+		r.Equal(reconcile.Removing, r.plan(web).Replacement.Step)
 	}},
 
 	{"a replaced load balancer is released under retain, and both can be adopted", func(r *rig) {

@@ -20,7 +20,7 @@ import (
 //  2. The new one is created.
 //  3. Once the wanted one is healthy it gets a record too, and then it is published.
 //  4. Once the status shows that, the outgoing one's record gets the time.
-//  5. After the overlap, the outgoing one is deleted or released.
+//  5. After the overlap, the outgoing one is deleted or released, unless it alone serves some port.
 //  6. Its parts are deleted, and then the last record.
 
 const (
@@ -53,6 +53,8 @@ func (r Retirement) Covers(resource cloud.Resource) bool {
 type side struct {
 	*Decision
 	pools []*poolPlan
+	// working are the pools that had a working target when they were read.
+	working []cloud.PoolInfo
 }
 
 // replacer makes one plan for a Service that has two load balancers, or is to get a second.
@@ -178,6 +180,7 @@ func (r *replacer) planPair(ctx context.Context, partner *cloud.Candidate) {
 		if r.Err != nil {
 			return
 		}
+		s.working = poolsThatWork(s.pools)
 	}
 	if r.request.TargetsOnly {
 		if r.isDueForRelease(*partner) {
@@ -268,13 +271,36 @@ func (r *replacer) planWanted(ctx context.Context) {
 // freeze keeps a load balancer serving as it is, with the Service's targets.
 func (r *replacer) freeze(ctx context.Context, s *side) {
 	s.Warnings = nil
-	s.plan, s.Err = r.planner.PlanOutgoing(ctx, s.Spec, *s.Existing)
-	if s.Err != nil {
-		s.plan = nil
-	} else {
-		s.plan.Internal = s.Existing.Internal
+	s.plan, s.Err = r.planOutgoing(ctx, s)
+	if s.Err == nil && r.request.Check != nil {
+		// To follow a port, a provider may apply other settings too, and those need the same grants as anywhere.
+		if _, refusal := grade(r.request.Check(s.plan), true); refusal != nil {
+			r.narrowOnly(ctx, s, refusal)
+		}
 	}
 	s.planRest(ctx, r.backend, r.request, s.pools)
+}
+
+func (r *replacer) planOutgoing(ctx context.Context, s *side) (*cloud.Plan, error) {
+	plan, err := r.planner.PlanOutgoing(ctx, s.Spec, *s.Existing)
+	if err != nil {
+		return nil, err
+	}
+	plan.Internal = s.Existing.Internal
+	return plan, nil
+}
+
+// narrowOnly drops a refused plan for one that attaches nothing. The refusal does not stop the replacement, which may
+// be how the Service gets rid of what it may no longer have.
+func (r *replacer) narrowOnly(ctx context.Context, s *side, refusal error) {
+	refused := s.plan
+	s.Spec.NarrowOnly = true
+	s.plan, s.Err = r.planOutgoing(ctx, s)
+	sameChange := func(a, b cloud.Change) bool { return a.String() == b.String() }
+	if s.Err == nil && !slices.EqualFunc(refused.Changes, s.plan.Changes, sameChange) {
+		s.Warnings = append(s.Warnings, cloud.Warnf(reasonOf(refusal),
+			"load balancer %q does not follow the Service's ports: %s", s.Existing.Label(), refusal))
+	}
 }
 
 func (r *replacer) isPublished(s *side) bool { return isPublished(r.Spec, *s.Existing) }
@@ -344,8 +370,12 @@ func (r *replacer) advance(ctx context.Context, serving *side) {
 		state.NextStep = max(state.until.Sub(r.now), nextStep)
 	}
 	if !state.until.IsZero() && !r.now.Before(state.until) && len(r.records) == 0 {
-		r.remove(ctx)
-		return
+		state.waiting = r.whyStillNeeded()
+		if state.waiting == "" {
+			r.remove(ctx)
+			return
+		}
+		state.NextStep = removalPoll
 	}
 	r.setRecord(r.outgoing, record)
 	r.finish(r.wanted, state)

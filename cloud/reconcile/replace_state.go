@@ -35,7 +35,7 @@ type Replacement struct {
 	// staysInStatus means that it works only while the status has its address too.
 	staysInStatus bool
 	releases      bool
-	// waiting says what the wanted one lacks.
+	// waiting says what the wanted one lacks. After the overlap, that is a port which it does not serve.
 	waiting string
 	overlap time.Duration
 	// until is the end of the overlap, once that has begun.
@@ -82,6 +82,9 @@ func (r Replacement) Message() string {
 		return fmt.Sprintf("%s, and is being %s", subject, fate)
 	case Paused:
 		return subject + ", and stays until the fault in LoadBalancerSettingsApplied is mended"
+	}
+	if r.waiting != "" {
+		return fmt.Sprintf("%s, and stays beyond the overlap until %s serves %s", subject, wanted, r.waiting)
 	}
 	end := "for " + r.overlap.String()
 	if !r.until.IsZero() {

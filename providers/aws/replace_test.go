@@ -2,6 +2,8 @@ package aws
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
 	"testing"
 	"time"
 
@@ -163,6 +165,35 @@ func TestDeletionProtectionKeepsAReplacedNLB(t *testing.T) {
 		annotate(web, notes{"attributes": "deletion_protection.enabled=false"})
 		r.NoError(r.replaceUntil(web, reconcile.Removing))
 		r.NotContains(r.sim.State().LoadBalancers, old)
+	})
+}
+
+func TestAReplacementGivesTheOldOneNoForbiddenCertificate(t *testing.T) {
+	eachKind(t, func(r *rig) {
+		own := r.sim.AddCertificate("")
+		forbidden := r.sim.AddCertificate("")
+		web := r.service("web", notes{"ssl-cert": own}, 443, 8443)
+		r.ensure(web)
+		check := func(plan *cloud.Plan) []cloud.Problem {
+			if slices.ContainsFunc(plan.References, func(used cloud.Reference) bool { return used.ID == forbidden }) {
+				return []cloud.Problem{cloud.Problemf(cloud.Blocking, cloud.Unsupported, "another team's")}
+			}
+			return nil
+		}
+
+		web.MayReplace = true
+		web.Ports = web.Ports[:1]
+		annotate(web, notes{"internal": "true", "ssl-cert": forbidden})
+		result := reconcile.Plan(r.ctx(), r.backend, reconcile.Request{Spec: *web, Check: check})
+		_, err := result.Apply(r.ctx())
+		r.NoError(err)
+		r.ErrorContains(result.Err, "another team's")
+
+		state := r.sim.State()
+		balancers, err := json.Marshal([]any{state.LoadBalancers, state.ClassicBalancers})
+		r.NoError(err)
+		r.NotContains(string(balancers), forbidden)
+		r.Contains(string(balancers), own)
 	})
 }
 

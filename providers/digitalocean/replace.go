@@ -53,6 +53,9 @@ func (b *builder) outgoingRequest() godo.LoadBalancerRequest {
 		return request
 	}
 	request.Firewall = b.narrowedAccess(*request.Firewall)
+	if b.spec.NarrowOnly {
+		return request
+	}
 
 	var rules []godo.ForwardingRule
 	for _, rule := range request.ForwardingRules {

@@ -35,7 +35,7 @@ func (f *found) PlanOutgoing(_ context.Context, spec cloud.Spec, existing cloud.
 	p := newPlanner(f.client, f.state, desired{Spec: spec}, existing.ID)
 	p.narrowSources()
 	p.planAccess()
-	if spec.RemoveOnly || !p.hasStalePorts() {
+	if spec.RemoveOnly || spec.NarrowOnly || !p.hasStalePorts() {
 		return p.plan, nil
 	}
 

@@ -69,7 +69,7 @@ func (f *found) PlanOutgoing(ctx context.Context, spec cloud.Spec, existing clou
 	if err != nil {
 		return nil, api.NotYetVisible(err)
 	}
-	if !stale || spec.RemoveOnly {
+	if !stale || spec.RemoveOnly || spec.NarrowOnly {
 		return b.Finish(), nil
 	}
 
