@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
 	"mooring.dev/mooring/pkg/nodes"
 	"mooring.dev/mooring/pkg/pods"
@@ -134,17 +135,24 @@ func (k Keeper) isChosen(ctx context.Context, pod *corev1.Pod, node *corev1.Node
 
 // releaseTime is when the pod that holds a Node may be told to stop.
 func releaseTime(pod *corev1.Pod, eviction Eviction, node *corev1.Node, record Record) time.Time {
-	end := record.Until
-	// A DaemonSet's pod has nowhere to move, so it may as well run until the machine stops.
-	if isSpot(node) && !record.Planned && !pods.IsDaemon(pod) && end.Sub(record.Since) > spotLimit {
-		end = record.Since.Add(spotLimit)
+	sleep := pods.NewPod(pod).ShutdownDelay
+	seconds := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	// More would change nothing, and could overflow.
+	grace := time.Duration(min(seconds, int64(Longest/time.Second))) * time.Second
+	if eviction.GracePeriod != nil {
+		grace = max(*eviction.GracePeriod, 0)
+		sleep = min(sleep, grace)
 	}
 	// The pod's own sleep is the last part of the hold.
-	sleep := pods.NewPod(pod).ShutdownDelay
-	if eviction.GracePeriod != nil {
-		sleep = min(sleep, max(*eviction.GracePeriod, 0))
+	release := record.Until.Add(-sleep)
+	if !isSpot(node) || record.Planned {
+		return release
 	}
-	return end.Add(-sleep)
+	// A hold must not take away the pod's own time to stop.
+	if latest := record.Since.Add(spotLimit - grace); latest.Before(release) {
+		return latest
+	}
+	return release
 }
 
 func isSpot(node *corev1.Node) bool {

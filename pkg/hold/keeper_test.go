@@ -67,6 +67,10 @@ func sleeps(seconds int64) podEdit {
 	}
 }
 
+func stopsIn(seconds int64) podEdit {
+	return func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = &seconds }
+}
+
 // keeperOf takes the pods whose names begin with "web" to be behind a load balancer.
 func keeperOf(t *testing.T, edits []nodeEdit, pods ...*corev1.Pod) hold.Keeper {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
@@ -105,7 +109,7 @@ func TestOnePodHoldsANode(t *testing.T) {
 		"no drain":                  {nil, web, nil},
 		"the Cluster Autoscaler":    {[]nodeEdit{cordoned, tainted(nodes.AutoscalerTaint), long}, web, nil},
 		"a Spot notice":             {[]nodeEdit{cordoned, tainted(nodes.SpotNoticeTaint), long}, web, nil},
-		"what may be a Spot notice": {[]nodeEdit{cordoned, spot, long}, web, map[string]int{"web-1": 95}},
+		"what may be a Spot notice": {[]nodeEdit{cordoned, spot, long}, web, map[string]int{"web-1": 75}},
 		"no load balancer": {
 			[]nodeEdit{cordoned, func(node *corev1.Node) { node.Annotations = nil }}, web, nil,
 		},
@@ -125,7 +129,19 @@ func TestOnePodHoldsANode(t *testing.T) {
 			[]nodeEdit{spot, karpenter, long, deleted}, web, map[string]int{"web-2": 180},
 		},
 		"Karpenter meets a Spot notice": {
-			[]nodeEdit{spot, deleted, karpenter, long}, web, map[string]int{"web-2": 95},
+			[]nodeEdit{spot, deleted, karpenter, long}, web, map[string]int{"web-2": 75},
+		},
+		"a Spot notice, and a pod that is slow to stop": {
+			[]nodeEdit{spot, deleted, karpenter, long}, []*corev1.Pod{pod("db", stopsIn(90))}, map[string]int{"db": 15},
+		},
+		"a Spot notice, and a pod that needs all of it": {
+			[]nodeEdit{spot, deleted, karpenter, long}, []*corev1.Pod{pod("db", stopsIn(1<<62))}, nil,
+		},
+		"a Spot notice, and a short hold": {
+			[]nodeEdit{spot, deleted, karpenter}, []*corev1.Pod{pod("db", stopsIn(90))}, map[string]int{"db": 15},
+		},
+		"a Spot notice, and a DaemonSet": {
+			[]nodeEdit{spot, deleted, karpenter, long}, []*corev1.Pod{pod("logs", daemon)}, map[string]int{"logs": 75},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -165,6 +181,16 @@ func TestShortGracePeriodDoesNotShortenTheHold(t *testing.T) {
 	})
 	require.NoError(t, err)
 	assert.Contains(t, why, "keeps this pod in service")
+}
+
+func TestOnSpotTheEvictionsGracePeriodCounts(t *testing.T) {
+	keeper := keeperOf(t, []nodeEdit{cordoned, spot}, pod("web"))
+	require.True(t, isHeld(t, keeper, "web"))
+	why, err := keeper.HoldEviction(t.Context(), hold.Eviction{
+		Pod: types.NamespacedName{Namespace: "shop", Name: "web"}, GracePeriod: new(2 * time.Minute),
+	})
+	require.NoError(t, err)
+	assert.Empty(t, why)
 }
 
 func TestOnlyKarpentersEmptyNodeHasItsDeletionHeld(t *testing.T) {
