@@ -42,7 +42,7 @@ type Instance struct {
 	PodInterfaces []Interface `json:"podInterfaces,omitempty"`
 	// PodInterfacesUnread says why it may have some that are not shown.
 	PodInterfacesUnread string `json:"podInterfacesUnread,omitempty"`
-	// PodsOnly means that the cloud runs it for one pod, as Fargate does. It has no node ports.
+	// PodsOnly means that it runs one pod, as on Fargate. It has no node ports, and Hostname is its Node's name.
 	PodsOnly bool `json:"podsOnly,omitempty"`
 	// Labels are Node labels particular to the cloud.
 	Labels map[string]string `json:"labels,omitempty"`

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -80,10 +81,18 @@ func (e eks) addGroup(name string) string {
 	return e.sim.AddSecurityGroup(awssim.SecurityGroup{VPCID: e.env.VPC.ID, Name: name}).ID
 }
 
+// addClusterGroup adds a group with the tags that EKS gives a cluster security group.
+func (e eks) addClusterGroup(name string) string {
+	return e.sim.AddSecurityGroup(awssim.SecurityGroup{
+		VPCID: e.env.VPC.ID, Name: name,
+		Tags: awssim.Tags{"kubernetes.io/cluster/blue": "owned", "aws:eks:cluster-name": "blue"},
+	}).ID
+}
+
 func (e eks) addFargatePod(name, group string) eksPod {
 	nic, providerID := e.sim.AddFargatePod(e.env.Private[1], group)
-	joinManaged(e.t, e.Test, "fargate-"+name, providerID, nil)
-	return eksPod{name, "fargate-" + name, nic}
+	joinManaged(e.t, e.Test, path.Base(providerID), providerID, nil)
+	return eksPod{name, path.Base(providerID), nic}
 }
 
 func (e eks) addTrunk(instance awssim.Instance) awssim.Interface {
@@ -137,7 +146,7 @@ func testFargateAlone(t *testing.T, e eks) {
 			eksKey, time.Now().Add(time.Hour).UTC().Format(time.RFC3339))
 	}))
 	t.Cleanup(sts.Close)
-	group := e.addGroup("fargate")
+	group := e.addClusterGroup("fargate")
 	pod := e.addFargatePod("real", group)
 	// This Node names a database's address, and the next pod claims it.
 	database := e.sim.AddInterface(awssim.Interface{SubnetID: e.env.Private[0].ID, Requester: "amazon-rds"})
@@ -198,7 +207,7 @@ func testHandoverOfPodInterfaces(t *testing.T, e eks, node awssim.Instance) {
 	require.NoError(t, err)
 	e.Apply(string(crd))
 	branch := eksPod{"old-branch", "a", e.sim.AddBranchInterface(e.addTrunk(node), e.addGroup("old-branch"))}
-	pods := []eksPod{branch, e.addFargatePod("old-fargate", e.addGroup("old-fargate"))}
+	pods := []eksPod{branch, e.addFargatePod("old-fargate", e.addClusterGroup("old-fargate"))}
 	e.runPods("old", pods...)
 
 	service := e.CreateService(withClass(lbcClass, harness.LoadBalancer("old", map[string]string{

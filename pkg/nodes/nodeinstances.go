@@ -62,7 +62,10 @@ func (r *Resolver) Resolve(ctx context.Context, all []*corev1.Node) ([]NodeInsta
 	for i := range resolved {
 		if IsUninitialized(resolved[i].Node) {
 			resolved[i].Problem = "it is not initialised yet"
-			resolved[i].Joining = instances[ids[i]]
+			// One that runs a single pod counts only once it is admitted.
+			if instance := instances[ids[i]]; instance != nil && !instance.PodsOnly {
+				resolved[i].Joining = instance
+			}
 			// The checks below are for Nodes that may serve.
 			ids[i] = ""
 		}

@@ -150,6 +150,14 @@ func (r *Resolver) admit(ctx context.Context, node *corev1.Node, id cloud.Instan
 	case instance.State == cloud.Terminated:
 		return cloud.Refuse(report.InstanceNotFound,
 			"instance %s is terminated; the Node is deleted once it is NotReady", id)
+	case instance.PodsOnly && instance.Hostname != node.Name:
+		// A kubelet can choose its ProviderID, but not its name.
+		return cloud.Refuse(report.InvalidProviderID,
+			"its ProviderID is that of a Node named %.253q; remove this Node", instance.Hostname)
+	case instance.PodsOnly && !r.inventory.IsTagged(instance):
+		// Without a machine, only tags tell a pod's interface from a stranger's.
+		return cloud.Refuse(report.ForeignInstance, "its pod's interface is not known to be this cluster's; "+
+			"give the pod a security group that has this cluster's tag, and none of another cluster's")
 	case r.inventory.RoleTags() && alreadyServes(node):
 		return nil
 	}

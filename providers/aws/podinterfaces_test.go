@@ -2,6 +2,7 @@ package aws
 
 import (
 	"net/netip"
+	"path"
 	"testing"
 
 	"mooring.dev/mooring/cloud"
@@ -55,5 +56,32 @@ func TestFargateNodeIsOnlyAnInterfaceOfItsOwnInTheVPC(t *testing.T) {
 		r.Len(found, 1)
 		r.Equal(genuine, found[0].ProviderID)
 		r.Equal(r.env.Private[1].Zone, found[0].Zone)
+	})
+}
+
+func TestFargateInterfaceBelongsToTheClusterOfItsGroups(t *testing.T) {
+	simulate(t, func(r *rig) {
+		blue := r.addGroup(awssim.Tags{"aws:eks:cluster-name": "blue"})
+		green := r.addGroup(awssim.Tags{"aws:eks:cluster-name": "green"})
+		shared := r.addGroup(awssim.Tags{"kubernetes.io/cluster/blue": "shared"})
+		plain := r.addGroup(nil)
+		for name, test := range map[string]struct {
+			groups []string
+			want   []cloud.ClusterID
+		}{
+			"the cluster security group": {[]string{blue}, []cloud.ClusterID{"blue"}},
+			"and one of its own":         {[]string{blue, plain}, []cloud.ClusterID{"blue"}},
+			"only a tagged one":          {[]string{shared}, []cloud.ClusterID{"blue"}},
+			"an ECS task":                {[]string{plain}, nil},
+			"another cluster's pod":      {[]string{green, shared}, []cloud.ClusterID{"green"}},
+			"groups of two clusters":     {[]string{blue, green}, nil},
+		} {
+			_, id := r.sim.AddFargatePod(r.env.Private[1], test.groups...)
+			found, err := r.backend.InstancesByID(r.ctx(), []cloud.InstanceID{cloud.InstanceID(id)})
+			r.NoError(err)
+			r.Len(found, 1, name)
+			r.ElementsMatch(test.want, found[0].Clusters, name)
+			r.Equal(path.Base(id), found[0].Hostname, name)
+		}
 	})
 }
