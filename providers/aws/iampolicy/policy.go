@@ -129,8 +129,9 @@ func (c Config) own() []Statement {
 	return []Statement{
 		allow("NewLoadBalancers", elbCreates, c.elbResources(),
 			equals(requestTag+tags.ClusterKey(c.Cluster), tags.Owned)),
+		// A create can name a resource that exists. If that is this cluster's, the next statement allows the tags.
 		allow("TagNewLoadBalancers", []string{addTags}, everything,
-			present(elbPrefix+"CreateAction"), noAttachTag),
+			present(elbPrefix+"CreateAction"), absent(resourceTag+tags.Owner), noAttachTag),
 		// Security groups have the cluster's tag if an older controller or release made them.
 		allow(ownLoadBalancers, slices.Concat(elbChanges(), groupWrites), slices.Concat(c.elbResources(), c.groups()),
 			present(c.clusterTag()), present(resourceTag+tags.Owner), noAttachTag),

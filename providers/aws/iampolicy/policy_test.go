@@ -120,3 +120,11 @@ func TestNoNameBecomesAPattern(t *testing.T) {
 		require.Error(t, err, "%+v", c)
 	}
 }
+
+func TestARepeatedCreateMayNotTagWhatHasAnOwner(t *testing.T) {
+	onCreate := slices.DeleteFunc(granting(documentOf(t, usual()), addTags), func(s Statement) bool {
+		return s.Condition[null][elbPrefix+"CreateAction"] == nil
+	})
+	require.Len(t, onCreate, 1)
+	require.Equal(t, values{"true"}, onCreate[0].Condition[null]["aws:ResourceTag/mooring.dev/owner"])
+}
