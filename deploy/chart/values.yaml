@@ -49,7 +49,8 @@ podDisruptionBudget:
 port: 10258
 
 # The webhook that prepares new pods in namespaces labelled mooring.dev/safe-rollouts=true.
-# It is called for no other namespace. It needs Kubernetes 1.30 or later.
+# To hold a leaving Node, it is also called for evictions in every namespace, and for Karpenter's
+# deletions of Nodes. It needs Kubernetes 1.30 or later.
 safeRollouts:
   enabled: true
   # A host port, on the pod's address. The API servers must be able to reach it.

@@ -139,6 +139,11 @@ func (n Needs) With(other Needs) Needs {
 	}
 }
 
+// DelayOf returns the shutdown delay of one pod, whose own annotation outranks the Service's.
+func (n Needs) DelayOf(pod *corev1.Pod) time.Duration {
+	return n.overridden(pod.Annotations).ShutdownDelay
+}
+
 // overridden applies mooring.dev/shutdown-delay. A bad value leaves the delay as it was.
 func (n Needs) overridden(annotations map[string]string) Needs {
 	reader := annotation.NewReader(annotations)

@@ -124,7 +124,7 @@ func admitRemoval(reader *reviewReader, slots *semaphore.Weighted, decide holdFu
 }
 
 // reliesOnHold reports whether the pod was made to stop safely, by Mooring or by hand, behind a load
-// balancer for which that leaves its Node to a hold.
+// balancer for which that leaves its Node to a hold. A shutdown delay of 0s asks for no such wait.
 func (w *Webhook) reliesOnHold(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	if !pods.NewPod(pod).HasPreStop {
 		return false, nil
@@ -135,6 +135,10 @@ func (w *Webhook) reliesOnHold(ctx context.Context, pod *corev1.Pod) (bool, erro
 	}
 	services, err := lister.Services(pod.Namespace).List(labels.Everything())
 	return slices.ContainsFunc(services, func(service *corev1.Service) bool {
-		return rollout.Selects(service, pod) && w.planner.HoldsNodesFor(service)
+		if !rollout.Selects(service, pod) || !w.planner.HoldsNodesFor(service) {
+			return false
+		}
+		needs, _ := rollout.Of(w.planner, service)
+		return needs.DelayOf(pod) > 0
 	}), err
 }

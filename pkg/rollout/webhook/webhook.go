@@ -55,7 +55,12 @@ func Start(
 		return nil, fmt.Errorf("make a certificate: %w", err)
 	}
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
-	w := &Webhook{planner: planner, client: client, services: lazyServices(serving, factory), stopped: make(chan struct{})}
+	w := &Webhook{
+		planner:  planner,
+		client:   client,
+		services: lazyServices(serving, factory),
+		stopped:  make(chan struct{}),
+	}
 	server := w.newServer(certificate)
 	err = listen(ctx, address, client, func(listener net.Listener) {
 		err := server.ServeTLS(listener, "", "")
