@@ -10,10 +10,14 @@ import (
 	"mooring.dev/mooring/cloud"
 )
 
+// joinMargin is added to the time in which a pool should have begun to check a Node.
+const joinMargin = 30 * time.Second
+
 // joiningNodes tracks the Nodes that a Local Service's pool has not begun to check. A pod on one
 // of them gets no traffic yet, so it waits at its gate. The pool is polled only while a pod does.
 type joiningNodes struct {
-	refs sets.Set[cloud.TargetRef]
+	// refs says when each was registered, or else first seen.
+	refs map[cloud.TargetRef]time.Time
 	// awaited are those that have a gated pod, by name.
 	awaited sets.Set[string]
 	// since is when the first of those began to wait.
@@ -22,11 +26,12 @@ type joiningNodes struct {
 
 // observe takes a plan that rests on a listing.
 func (j *joiningNodes) observe(plan *poolPlan) {
+	before := j.refs
 	j.refs = nil
 	if plan.view.local && plan.pool.info.Holds != cloud.PodTargets {
 		for _, target := range plan.staying {
 			if target.Health == cloud.Initial {
-				j.insert(target.TargetRef)
+				j.insert(earliest(before[target.TargetRef], plan.now), target.TargetRef)
 			}
 		}
 	}
@@ -36,7 +41,7 @@ func (j *joiningNodes) observe(plan *poolPlan) {
 // noteAdds takes the Nodes that a plan is about to register.
 func (j *joiningNodes) noteAdds(plan *poolPlan) {
 	if plan.view.local && plan.pool.info.Holds != cloud.PodTargets {
-		j.insert(plan.add...)
+		j.insert(plan.now, plan.add...)
 	}
 	j.awaited = j.withGatedPods(plan.pool.info, plan.view)
 	if len(j.awaited) == 0 {
@@ -46,11 +51,20 @@ func (j *joiningNodes) noteAdds(plan *poolPlan) {
 	}
 }
 
-func (j *joiningNodes) insert(refs ...cloud.TargetRef) {
+func (j *joiningNodes) insert(at time.Time, refs ...cloud.TargetRef) {
 	if j.refs == nil {
-		j.refs = sets.New[cloud.TargetRef]()
+		j.refs = map[cloud.TargetRef]time.Time{}
 	}
-	j.refs.Insert(refs...)
+	for _, ref := range refs {
+		j.refs[ref] = at
+	}
+}
+
+// isJoining is false once the pool has had ample time to begin its checks. A classic load balancer
+// may call a Node initial until it passes them, which it cannot while its only pod waits.
+func (j *joiningNodes) isJoining(pool cloud.PoolInfo, ref cloud.TargetRef) bool {
+	registered, found := j.refs[ref]
+	return found && time.Since(registered) < pool.TimeToHealthy()+pool.RegistrationDelay+pool.Scaled(joinMargin)
 }
 
 func (j *joiningNodes) withGatedPods(pool cloud.PoolInfo, view clusterView) sets.Set[string] {
@@ -60,7 +74,7 @@ func (j *joiningNodes) withGatedPods(pool cloud.PoolInfo, view clusterView) sets
 	names := sets.New[string]()
 	for i := range view.nodes {
 		node := &view.nodes[i]
-		if ref, fits := pool.Ref(*node); fits && j.refs.Has(ref) && view.gatedNodes.Has(node.Node) {
+		if ref, fits := pool.Ref(*node); fits && j.isJoining(pool, ref) && view.gatedNodes.Has(node.Node) {
 			names.Insert(node.Node)
 		}
 	}
