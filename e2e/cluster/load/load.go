@@ -39,13 +39,11 @@ type Kind string
 const (
 	// Fresh requests each open a connection.
 	Fresh Kind = "fresh"
-	// KeepAlive requests share one connection, which is renewed every 10 s.
+	// KeepAlive requests share one connection, which is renewed after Options.ConnectionLife.
 	KeepAlive Kind = "keep-alive"
 	// Slow requests each open a connection, and take Options.SlowTime to answer.
 	Slow Kind = "slow"
 )
-
-const connectionLife = 10 * time.Second
 
 // Options set the pace. The zero value sends 22 requests a second.
 type Options struct {
@@ -54,6 +52,8 @@ type Options struct {
 	Interval time.Duration
 	// SlowTime is how long the server takes over a Slow request. Default: 2 s.
 	SlowTime time.Duration
+	// ConnectionLife is how long KeepAlive requests use one connection. Default: 10 s.
+	ConnectionLife time.Duration
 	// Timeout is how late an answer may be. Default: 10 s.
 	Timeout time.Duration
 }
@@ -72,21 +72,23 @@ type Run struct {
 func Start(dial Dial, options Options) *Run {
 	options.Interval = cmp.Or(options.Interval, 100*time.Millisecond)
 	options.SlowTime = cmp.Or(options.SlowTime, 2*time.Second)
+	options.ConnectionLife = cmp.Or(options.ConnectionLife, 10*time.Second)
 	options.Timeout = cmp.Or(options.Timeout, 10*time.Second)
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Run{options: options, stop: stop}
 
 	// These do not wait for the last answer, so that an outage does not lower the number sent.
 	single := newTransport(dial, false)
-	r.every(ctx, options.Interval, func(int) { r.senders.Go(func() { r.send(single, Fresh, 0) }) })
-	r.every(ctx, 5*options.Interval, func(int) { r.senders.Go(func() { r.send(single, Slow, options.SlowTime) }) })
+	r.every(ctx, options.Interval, func() { r.senders.Go(func() { r.send(single, Fresh, 0) }) })
+	r.every(ctx, 5*options.Interval, func() { r.senders.Go(func() { r.send(single, Slow, options.SlowTime) }) })
 
 	shared := newTransport(dial, true)
 	context.AfterFunc(ctx, shared.CloseIdleConnections)
-	requestsPerConnection := max(1, int(connectionLife/options.Interval))
-	r.every(ctx, options.Interval, func(n int) {
-		if n%requestsPerConnection == 0 {
+	renewed := time.Now()
+	r.every(ctx, options.Interval, func() {
+		if time.Since(renewed) >= options.ConnectionLife {
 			shared.CloseIdleConnections()
+			renewed = time.Now()
 		}
 		r.send(shared, KeepAlive, 0)
 	})
@@ -107,12 +109,12 @@ func (r *Run) Stop() Result {
 	return r.Result()
 }
 
-func (r *Run) every(ctx context.Context, interval time.Duration, do func(n int)) {
+func (r *Run) every(ctx context.Context, interval time.Duration, do func()) {
 	r.senders.Go(func() {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
-		for n := 0; ctx.Err() == nil; n++ {
-			do(n)
+		for ctx.Err() == nil {
+			do()
 			select {
 			case <-ctx.Done():
 			case <-ticker.C:
