@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -104,12 +105,14 @@ func TestConfigExamplesLoad(t *testing.T) {
 }
 
 func TestAnnotationsInExamplesExist(t *testing.T) {
+	// Package rollout reads these from pods, so no table of a Service's annotations has them.
+	onPods := []string{"mooring.dev/services", "mooring.dev/pre-stop"}
 	example := regexp.MustCompile(`(?m)^ *((?:mooring\.dev|service\.beta\.kubernetes\.io)/[\w.-]+): `)
 	examples := 0
 	for page, text := range pages(t) {
 		for _, match := range example.FindAllStringSubmatch(text, -1) {
 			key := match[1]
-			declared := loadbalancer.Annotations.Declares(key)
+			declared := loadbalancer.Annotations.Declares(key) || slices.Contains(onPods, key)
 			for _, driver := range drivers() {
 				declared = declared || driver.Annotations().Declares(key)
 			}
