@@ -13,6 +13,7 @@ import (
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/controller/firewall"
 	"mooring.dev/mooring/pkg/health"
+	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/render"
 	"mooring.dev/mooring/pkg/report"
 )
@@ -41,6 +42,10 @@ func (w *walk) whyNoAddress() {
 	const none = "the Service has no load balancer yet"
 	ready := report.Condition(w.service, report.Ready)
 	switch {
+	case w.view.LeftTo != "" && w.service.Spec.LoadBalancerClass != nil:
+		w.add(cloud.StepAddress, cloud.Failed,
+			"see that that controller runs; to have Mooring serve it, create the Service again with the class "+
+				loadbalancer.Class, "the Service has no load balancer, and is left to %s", w.view.LeftTo)
 	case w.view.LeftTo != "":
 		w.add(cloud.StepAddress, cloud.Failed, "it is left to "+w.view.LeftTo, none)
 	case w.plan != nil && cloud.IsRefusal(w.plan.Err):

@@ -46,10 +46,12 @@ func (w *walk) endpoints(ctx context.Context) {
 	if verdict.Reason == report.ScaledToZero {
 		verdict.Fix = "scale it up, if it should answer"
 	}
-	if verdict.Reason == report.MissingPermission {
-		verdict.Status = metav1.ConditionFalse
+	if verdict.Reason == report.Starting || verdict.Reason == report.RollingOut {
+		verdict.Fix = fmt.Sprintf("if that lasts, run `kubectl -n %s describe pods -l %s`",
+			w.service.Namespace, labels.Set(w.service.Spec.Selector))
 	}
-	w.addVerdict(cloud.StepEndpoints, verdict)
+	// What is no cause for an alert yet is still why the port does not answer.
+	w.add(cloud.StepEndpoints, cloud.Failed, verdict.Fix, "%s", verdict.Cause)
 }
 
 // readyPods looks at one of them for what no health check may show.

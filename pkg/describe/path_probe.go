@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,6 +31,7 @@ func (w *walk) connect(ctx context.Context) {
 			"a new load balancer's name can take some minutes to resolve; else see this machine's DNS", "%v", err)
 		return
 	}
+	balancer := lo.FromPtr(w.view.LoadBalancer)
 	var ports []probe.Port
 	for _, port := range w.service.Spec.Ports {
 		if port.Protocol != corev1.ProtocolTCP {
@@ -43,7 +45,8 @@ func (w *walk) connect(ctx context.Context) {
 				Host:       host,
 				EndsTLS:    len(listener.Certificates) > 0,
 				Proxy:      listener.Proxy,
-				Internal:   w.view.LoadBalancer != nil && w.view.LoadBalancer.Exposure == cloud.ExposedInternal,
+				Internal:   balancer.Exposure == cloud.ExposedInternal,
+				Sources:    balancer.Sources,
 				TargetPort: port.TargetPort.String(),
 			})
 		}
@@ -60,6 +63,12 @@ func (w *walk) connect(ctx context.Context) {
 	}
 	// No probe returns an error.
 	_ = probes.Wait()
+	if slices.ContainsFunc(w.findings, isFault) {
+		// The cause is known, and a guess would lead away from it.
+		for i := range findings {
+			findings[i].Fix = ""
+		}
+	}
 	w.findings = append(w.findings, findings...)
 }
 

@@ -94,14 +94,21 @@ func (q inquiry) judge(port corev1.ServicePort) Verdict {
 
 func noSuchPort(port corev1.ServicePort, name PortName, live []Pod) Verdict {
 	known := sets.New[string]()
+	var otherProtocol corev1.Protocol
 	for _, pod := range live {
 		for _, other := range pod.Ports {
 			known.Insert(other.String())
+			if other.Name == name.Name {
+				otherProtocol = other.Protocol
+			}
 		}
 	}
 	fix := "name the container's port, or give targetPort a number"
 	if len(known) > 0 {
 		fix = "set targetPort to a number, or to one of the pods' ports: " + cloud.Summarize(sets.List(known))
+	}
+	if otherProtocol != "" {
+		fix = fmt.Sprintf("set the port's protocol to %s, or %s", otherProtocol, fix)
 	}
 	return fault(report.NoSuchTargetPort, fix, "port %d leads to the targetPort %s, which no pod has", port.Port, name)
 }
@@ -162,7 +169,8 @@ func (q inquiry) withoutPods() Verdict {
 				"list deployments, statefulsets and replicasets, so upgrade its ClusterRole", q.selector()))
 	case wanting >= 0:
 		workload := matching[wanting]
-		verdict = fault(report.NoPods, "its Events and those of its ReplicaSet say why",
+		fix := fmt.Sprintf("run `kubectl -n %s get events --field-selector reason=FailedCreate`", q.service.Namespace)
+		verdict = fault(report.NoPods, fix,
 			"the selector %s matches no pod, though %s asks for %d", q.selector(), workload, workload.Replicas)
 	default:
 		verdict = fault(report.NoPods, q.selectorFix(), "the selector %s matches no pod", q.selector())

@@ -123,11 +123,18 @@ func checkFix(service *corev1.Service, port corev1.ServicePort, pool cloud.PoolI
 		return KubeProxyFix
 	case pool.Holds != cloud.PodTargets && checked != 0 && checked == service.Spec.HealthCheckNodePort:
 		return "see that kube-proxy runs on the pods' Nodes, " + firewall
+	case pool.Holds != cloud.PodTargets && checked != 0 && !isNodePort(service, checked):
+		return fmt.Sprintf("the check goes to port %d of the Nodes, which is no node port of the Service; "+
+			"correct or remove the annotation that sets it, or see that something answers there", checked)
 	case pool.HealthCheck.Path != "":
 		return fmt.Sprintf("see that the pods listen on targetPort %s and answer that path, %s",
 			port.TargetPort.String(), firewall)
 	}
 	return fmt.Sprintf("see that the pods listen on targetPort %s, %s", port.TargetPort.String(), firewall)
+}
+
+func isNodePort(service *corev1.Service, number int32) bool {
+	return slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == number })
 }
 
 // reasonsOf lists the cloud's reasons, each once. It counts none, so that the text stays the

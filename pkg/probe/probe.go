@@ -19,6 +19,8 @@ type Port struct {
 	EndsTLS  bool
 	Proxy    cloud.ProxyProtocol
 	Internal bool
+	// Sources are the clients that it admits. None means everyone.
+	Sources []string
 	// TargetPort is the Service's, for messages.
 	TargetPort string
 }
@@ -34,13 +36,14 @@ func judge(port Port, ask func(greeting) reply) cloud.PathFinding {
 	first := ask(greeting{tls: port.EndsTLS, waitFirst: true})
 	switch {
 	case first.kind == refused:
-		return port.finding(cloud.Failed, port.listenFix(), "refuses the connection")
+		return port.finding(cloud.Failed, port.sourcesFix()+port.listenFix(), "refuses the connection")
 	case first.kind == unreachable:
-		return port.finding(cloud.Failed, port.reachFix(), "does not take the connection (%v)", first.err)
+		return port.finding(cloud.Failed, port.sourcesFix()+port.reachFix(), "does not take the connection (%v)", first.err)
 	case first.kind == closedAtOnce && port.sendsProxy():
-		return port.finding(cloud.Failed, port.listenFix()+"; if they do, "+expectProxyFix, closesAtOnce)
+		return port.finding(cloud.Failed, port.sourcesFix()+port.listenFix()+"; if they do, "+expectProxyFix,
+			closesAtOnce)
 	case first.kind == closedAtOnce:
-		return port.finding(cloud.Failed, port.listenFix(), closesAtOnce)
+		return port.finding(cloud.Failed, port.sourcesFix()+port.listenFix(), closesAtOnce)
 	case first.works():
 		return port.answered(first)
 	}
@@ -104,7 +107,16 @@ func (p Port) reachFix() string {
 	if p.Internal {
 		return "the load balancer is internal, so run this from inside its network; if you do, see the steps above"
 	}
-	return "see that the source ranges admit this machine, and that no network policy or firewall drops the traffic"
+	return "see that no network policy or firewall drops the traffic"
+}
+
+// sourcesFix comes first, since a client that is not admitted can look like any other fault.
+func (p Port) sourcesFix() string {
+	if len(p.Sources) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the load balancer admits only %s: add this machine's address to the source ranges, "+
+		"if it is not among them; otherwise ", cloud.Summarize(p.Sources))
 }
 
 func (p Port) finding(verdict cloud.Verdict, fix, format string, args ...any) cloud.PathFinding {

@@ -98,6 +98,9 @@ func TestAProbeSaysWhatAConnectionShows(t *testing.T) {
 		"no backend":             {web(t, http.StatusServiceUnavailable, false), Port{}, cloud.Failed, "HTTP 503"},
 		"nothing listens":        {shut.Listener.Addr().String(), Port{}, cloud.Failed, "refuses the connection"},
 		"nothing behind a proxy": {serve(t, func(net.Conn) {}), Port{}, cloud.Failed, "closes it before"},
+		"a client that may not be admitted": {
+			shut.Listener.Addr().String(), Port{Sources: []string{"192.0.2.0/24"}}, cloud.Failed, "admits only 192.0.2.0/24",
+		},
 		"PROXY at both ends": {
 			sendingProxy(t, expectingProxy(t, plain)), Port{Proxy: cloud.ProxyV1}, cloud.Passed, "answers HTTP 404",
 		},
@@ -110,7 +113,7 @@ func TestAProbeSaysWhatAConnectionShows(t *testing.T) {
 			test.port.Address = netip.MustParseAddrPort(test.address)
 			finding := Run(t.Context(), test.port)
 			assert.Equal(t, test.verdict, finding.Verdict, finding.Detail)
-			assert.Contains(t, finding.Detail, test.says)
+			assert.Contains(t, finding.Detail+finding.Fix, test.says)
 			assert.Equal(t, test.verdict == cloud.Passed, finding.Fix == "")
 		})
 	}

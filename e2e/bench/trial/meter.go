@@ -15,8 +15,9 @@ type meter struct {
 	wrote chan struct{}
 
 	mu                   sync.Mutex
-	inFlight             int
 	lastCall, lastTarget time.Time
+	// lastWork leaves out reads of target health, which never stop.
+	lastWork time.Time
 	// registered holds when AWS first accepted each target.
 	registered map[string]time.Time
 }
@@ -26,17 +27,15 @@ func newMeter(cloud account) *meter {
 }
 
 func (m *meter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	m.mu.Lock()
-	m.inFlight++
-	m.mu.Unlock()
-
 	reply := &statusRecorder{ResponseWriter: w, status: http.StatusOK}
 	m.cloud.ServeHTTP(reply, r)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.inFlight--
 	m.lastCall = time.Now()
+	if action := r.Form.Get("Action"); action != "DescribeTargetHealth" && action != "DescribeInstanceHealth" {
+		m.lastWork = m.lastCall
+	}
 	if m.cloud.writesTargets(r) && reply.status < http.StatusBadRequest {
 		for key, values := range r.Form {
 			if strings.HasSuffix(key, ".Id") && m.registered[values[0]].IsZero() {
@@ -95,16 +94,14 @@ func (m *meter) awaitTargetWrite(ctx context.Context, after time.Time, limit tim
 	return true, nil
 }
 
-// awaitQuiet returns once, from now on, no call has been under way for that long.
+// awaitQuiet returns once, from now on, the controller has done no work in the cloud for that long.
 func (m *meter) awaitQuiet(ctx context.Context, quiet time.Duration) error {
 	for left := quiet; left > 0; {
 		if err := sleep(ctx, left); err != nil {
 			return err
 		}
 		m.mu.Lock()
-		if left = quiet; m.inFlight == 0 {
-			left -= time.Since(m.lastCall)
-		}
+		left = quiet - time.Since(m.lastWork)
 		m.mu.Unlock()
 	}
 	return nil
