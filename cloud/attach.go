@@ -141,8 +141,6 @@ type NodeRules struct {
 	Uses []GroupUse
 	// AddOnly keeps the Service's rules that Uses does not explain.
 	AddOnly bool
-	// Replaces is the Service's own load balancer, if that is about to be deleted with its rules.
-	Replaces ResourceID
 }
 
 // GroupUse is a group that holds the Service's targets.

@@ -57,6 +57,10 @@ func (s Scope) OwnerOf(grant Grant) (OwnerTags, bool) {
 func (s Scope) NewAttachment(
 	group PoolID, name string, owner OwnerTags, registered []RegisteredTarget, instances []Instance,
 ) (Resource, bool) {
+	isGroup := TargetGroup{Pool: PoolInfo{ID: group}, Name: name}.Is
+	if s.Groups != nil && !slices.ContainsFunc(s.Groups, isGroup) {
+		return Resource{}, false
+	}
 	attachment := Resource{
 		Kind:      KindAttachment,
 		Declared:  &KindInfo{Kind: KindAttachment, Noun: "attachment to target group", Rank: KindTargetGroup.Rank() + 1},

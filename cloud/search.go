@@ -25,6 +25,8 @@ type Scope struct {
 	// IsTarget, if set, knows the Nodes and pods of a Service that is attached to target groups, or
 	// was. Without it, a Service's listing may leave out attachments that have no node rule.
 	IsTarget func(TargetRef) bool
+	// Groups, unless nil, are the names or IDs of the only target groups in which the Service has attachments.
+	Groups []string
 	// SkipAttachments leaves out attachments and their rules.
 	SkipAttachments bool
 	// ControllerMade leaves out what no cloud controller makes (instances, volumes

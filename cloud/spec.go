@@ -114,6 +114,8 @@ type ReadHints struct {
 	// WasAttached means that the status says that Mooring has attached the Service. Published may
 	// then be the address of someone else's load balancer.
 	WasAttached bool
+	// Joined are the names of the target groups that the status lists.
+	Joined []string
 	// MaxAge is how old a read may be and still be used. A plan with changes is
 	// made again with zero before it is applied.
 	MaxAge time.Duration

@@ -381,6 +381,39 @@ var attachRules = []rule{
 		r.Contains(fmt.Sprint(r.plan(web).AllWarnings()), "cannot pass, because the Service has nothing on port 8080")
 	}},
 
+	{"a granted group that the status does not list is left alone beside one that the Service names", func(r *rig) {
+		web, _ := r.attachedService()
+		web.WasAttached = true
+		web.Joined = []string{"edge-80", "edge-443"}
+		other := r.newEdge("other", web)
+		bound := cloud.TargetRef{ID: string(r.nodes[0].ID), Port: web.Ports[0].NodePort}
+		r.owner().Register(other.groups[0], bound)
+		r.restart()
+		for range 3 {
+			_, err := r.sync(web)
+			r.NoError(err)
+			time.Sleep(10 * time.Minute)
+		}
+		r.Equal([]cloud.TargetRef{bound}, r.owner().Registered(other.groups[0]))
+	}},
+
+	{"an attached group that later gets a load balancer on the wrong network gets no rule", func(r *rig) {
+		web := r.service("web")
+		web.Ports = web.Ports[:1]
+		web.Network.Name = cloud.Internal
+		group := r.owner().CreateGroup(OwnedGroup{Name: "web", Grant: web.Grant()})
+		(&edge{entries: []cloud.PortGroup{{Port: "80", Group: "web"}}}).attach(web)
+		for range 2 {
+			_, err := r.sync(web)
+			r.NoError(err)
+		}
+		r.NotEmpty(r.owner().Registered(group))
+		r.owner().Forward(r.owner().CreateBalancer(OwnedBalancer{Name: "public"}).ID, 80, group)
+		writes := len(Writes(r.testCloud))
+		r.Contains(r.refusal(web).Message, "is not on it")
+		r.Len(Writes(r.testCloud), writes)
+	}},
+
 	{"an edit from one group to another makes before it breaks", func(r *rig) {
 		r.testCloud.SetTiming(Timing{Warmup: time.Minute, ChecksNeedRules: true})
 		r.owner()
@@ -440,6 +473,7 @@ var attachRules = []rule{
 	{"the address of another's load balancer gives no right to adopt it", func(r *rig) {
 		web, e := r.attachedService()
 		settings := r.owner().Settings()
+		web.Joined = []string{"edge-80", "edge-443"}
 		web.WasAttached = true
 		web.Adopt = e.ID
 		web.Upgrade = true

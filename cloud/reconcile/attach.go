@@ -167,13 +167,9 @@ func (a *attacher) run(ctx context.Context) error {
 		return nil
 	}
 
+	a.showKept(plans)
 	if err := a.planMoves(ctx); err != nil {
 		return err
-	}
-	if len(a.Removal) > 0 && a.Existing != nil {
-		if rules, err = a.planRules(ctx, a.Existing.ID); err != nil {
-			return err
-		}
 	}
 	a.addRules(rules)
 	a.warnOfGaps()
@@ -260,7 +256,7 @@ func (a *attacher) planPools(ctx context.Context) ([]*poolPlan, *cloud.Plan, err
 		return plans, nil, err
 	}
 
-	rules, err := a.planRules(ctx, "")
+	rules, err := a.planRules(ctx)
 	if err != nil || a.refusal != nil || len(rules.Problems) == 0 {
 		return plans, rules, err
 	}
@@ -270,6 +266,24 @@ func (a *attacher) planPools(ctx context.Context) ([]*poolPlan, *cloud.Plan, err
 	}
 	a.memory.groups = before
 	return a.planPools(ctx)
+}
+
+// showKept lets a preview tell, before the first write, that the targets which a group had will go.
+func (a *attacher) showKept(plans []*poolPlan) {
+	for _, plan := range plans {
+		if len(plan.kept) == 0 {
+			continue
+		}
+		var kept []string
+		for _, target := range plan.kept {
+			kept = append(kept, target.String())
+		}
+		a.Later = append(a.Later, cloud.Change{
+			Action:  cloud.Delete,
+			Subject: "earlier targets of " + plan.pool.info.Name + ", once the Service's own are healthy",
+			Old:     cloud.Summarize(slices.Sorted(slices.Values(kept))),
+		})
+	}
 }
 
 // confirmed returns the change as one that first reads the grants again.

@@ -26,6 +26,8 @@ type AttachedGroup struct {
 
 	// removable are the Service's targets in a group that it is leaving.
 	removable []cloud.RegisteredTarget
+	// misplaced means that its load balancer would expose the Service where it may not be. It gets no new rule.
+	misplaced bool
 	// tracked is nil if its targets are not updated.
 	tracked *pool
 }
@@ -59,11 +61,11 @@ func (a *attacher) readGroups(ctx context.Context) ([]cloud.Problem, error) {
 		problems = append(problems, Blocking(err)...)
 	}
 	for _, group := range a.named {
-		problems = slices.Concat(problems, group.Problems, a.checkPlace(group))
+		problems = append(problems, a.judge(group)...)
 	}
 	for _, group := range found {
 		isNamed := slices.ContainsFunc(a.named, func(named *AttachedGroup) bool { return named.ID() == group.Pool.ID })
-		if isNamed || group.Grant != a.Spec.Grant() || group.Unusable != nil {
+		if isNamed || group.Grant != a.Spec.Grant() || group.Unusable != nil || !a.mayHaveJoined(group) {
 			continue
 		}
 		if err := a.addFormer(ctx, group); err != nil {
@@ -71,6 +73,13 @@ func (a *attacher) readGroups(ctx context.Context) ([]cloud.Problem, error) {
 		}
 	}
 	return problems, nil
+}
+
+// mayHaveJoined asks for more than the grant, since a group may be granted while something else still fills it.
+// Without a status, as after a crash in the first sync, a rule of the Service's own must do.
+func (a *attacher) mayHaveJoined(group cloud.TargetGroup) bool {
+	return a.memory.groups[group.Pool.ID] != nil || slices.ContainsFunc(a.Spec.Joined, group.Is) ||
+		!a.Spec.WasAttached && a.traces.NodeRules
 }
 
 // addNamed takes one entry of the annotation, or refuses it.
@@ -149,6 +158,13 @@ func (a *attacher) kindOf(group cloud.TargetGroup) cloud.TargetKind {
 		return cloud.NodeAddressTargets
 	}
 	return cloud.PodTargets
+}
+
+// judge returns what the Service and the config have against the group's load balancer.
+func (a *attacher) judge(group *AttachedGroup) []cloud.Problem {
+	problems := slices.Concat(group.Problems, a.checkPlace(group))
+	group.misplaced = slices.ContainsFunc(problems, func(problem cloud.Problem) bool { return Refuses(problem, false) })
+	return problems
 }
 
 // checkPlace judges where the group's load balancer exposes the Service.
@@ -241,6 +257,7 @@ func (a *attacher) addFormer(ctx context.Context, group cloud.TargetGroup) error
 	if !hasOwn && !unread && (!mayBeStale || len(former.removable) == 0) {
 		return nil
 	}
+	a.judge(former)
 	former.Ports = a.formerPorts(former)
 	a.former = append(a.former, former)
 	return nil

@@ -138,10 +138,11 @@ func (a *attacher) keepsAddress() bool {
 	return oldSideServes && !a.newSideServes()
 }
 
-// isInUse reports whether a group that the Service is leaving may get traffic now.
+// isInUse reports whether a group that the Service is leaving may get traffic now. A load balancer
+// whose targets all fail their check sends it to all of them.
 func (g *AttachedGroup) isInUse() bool {
 	return slices.ContainsFunc(g.removable, func(target cloud.RegisteredTarget) bool {
-		return works(target.Health) || target.Health == cloud.Initial
+		return works(target.Health) || target.Health == cloud.Initial || target.Health == cloud.Unhealthy
 	})
 }
 
@@ -224,27 +225,22 @@ func (a *attacher) planDeparture(ctx context.Context, group *AttachedGroup, poll
 	}
 	removal := a.emptying(group)
 	memory := a.memory.groups[group.ID()]
-	allFail := !slices.ContainsFunc(group.removable, func(target cloud.RegisteredTarget) bool {
-		return target.Health != cloud.Unhealthy
-	})
-	if !allFail {
-		obstacle, err := a.obstacleTo(ctx, group, memory.leftAt.IsZero())
-		if err != nil {
-			return err
-		}
-		if obstacle != "" {
-			memory.leftAt = time.Time{}
-			a.Later = append(a.Later, removal)
-			a.poll(polled, "target group %s keeps the Service's targets until %s", group.Name, obstacle)
-			return nil
-		}
-		memory.leftAt = earliest(memory.leftAt, time.Now())
-		overlap := a.overlapOf(group)
-		if left := time.Until(memory.leftAt.Add(overlap)); left > 0 {
-			a.Later = append(a.Later, removal)
-			a.waitFor(left, "target group %s keeps the Service's targets for %s", group.Name, overlap)
-			return nil
-		}
+	obstacle, err := a.obstacleTo(ctx, group, memory.leftAt.IsZero())
+	if err != nil {
+		return err
+	}
+	if obstacle != "" {
+		memory.leftAt = time.Time{}
+		a.Later = append(a.Later, removal)
+		a.poll(polled, "target group %s keeps the Service's targets until %s", group.Name, obstacle)
+		return nil
+	}
+	memory.leftAt = earliest(memory.leftAt, time.Now())
+	overlap := a.overlapOf(group)
+	if left := time.Until(memory.leftAt.Add(overlap)); left > 0 {
+		a.Later = append(a.Later, removal)
+		a.waitFor(left, "target group %s keeps the Service's targets for %s", group.Name, overlap)
+		return nil
 	}
 
 	a.targets.pools = slices.DeleteFunc(a.targets.pools, func(p *pool) bool { return p == group.tracked })

@@ -126,15 +126,14 @@ func (a *attacher) ownedFunc() func(context.Context) (bool, error) {
 	}
 }
 
-// planRules asks for the rules that the pools need. replaces is as in cloud.NodeRules.
-func (a *attacher) planRules(ctx context.Context, replaces cloud.ResourceID) (*cloud.Plan, error) {
+// planRules asks for the rules that the pools need.
+func (a *attacher) planRules(ctx context.Context) (*cloud.Plan, error) {
 	// A rule stays while its targets may still get traffic, as in a group that is no longer granted.
-	rules := cloud.NodeRules{Replaces: replaces, AddOnly: a.refusal != nil || len(a.former) > 0 || a.Spec.RemoveOnly}
+	rules := cloud.NodeRules{AddOnly: a.refusal != nil || len(a.former) > 0 || a.Spec.RemoveOnly}
 	for _, group := range a.groups() {
-		if group.LoadBalancer == nil || group.tracked == nil || len(group.Ports) == 0 || a.lacksPods(group) {
-			rules.AddOnly = true
-		}
-		if group.LoadBalancer == nil || group.tracked == nil || len(group.Ports) == 0 {
+		skipped := group.LoadBalancer == nil || group.tracked == nil || len(group.Ports) == 0 || group.misplaced
+		rules.AddOnly = rules.AddOnly || skipped || a.lacksPods(group)
+		if skipped {
 			continue
 		}
 		toPods := group.tracked.info.Holds == cloud.PodTargets

@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -68,8 +69,16 @@ func parsePortGroup(text string) (cloud.PortGroup, error) {
 func readAttachment(service *corev1.Service, reader *annotation.Reader, spec *cloud.Spec) {
 	_, spec.Attaches = targetGroupsKey.Raw(reader)
 	spec.TargetGroups, _ = targetGroupsKey.Get(reader)
-	spec.WasAttached = report.Condition(service, report.Attached) != nil
+	if condition := report.Condition(service, report.Attached); condition != nil {
+		spec.WasAttached = true
+		for _, match := range listedGroup.FindAllStringSubmatch(condition.Message, -1) {
+			spec.Joined = append(spec.Joined, match[1])
+		}
+	}
 }
+
+// listedGroup finds the names that describeGroup has written. Every later release must read them.
+var listedGroup = regexp.MustCompile(`(?:leaving|:) target group ([^ ;]+)`)
 
 // attachedDestination returns what the Service's groups were last seen to hold. Until they have been
 // seen, it goes by what the Service asks for.
@@ -173,6 +182,10 @@ func (p *Planner) scopeOf(ctx context.Context, service *corev1.Service) (cloud.S
 	request := p.Read(service)
 	if !request.Spec.Attaches && !request.Spec.WasAttached {
 		return scope, nil
+	}
+	scope.Groups = append([]string{}, request.Spec.Joined...)
+	for _, entry := range request.Spec.TargetGroups {
+		scope.Groups = append(scope.Groups, entry.Group)
 	}
 	// Listing from a cache cannot fail.
 	nodes, _ := p.Nodes.List(labels.Everything())

@@ -102,14 +102,15 @@ func (p *Planner) readVPCRanges(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.vpcRanges = rangesOfVPC(lo.FirstOrEmpty(out.Vpcs))
+	p.vpcRanges = RangesOfVPC(lo.FirstOrEmpty(out.Vpcs))
 	if len(p.vpcRanges) == 0 {
 		return cloud.Errorf(cloud.Pending, "EC2 shows no address range of %s", p.VPC)
 	}
 	return nil
 }
 
-func rangesOfVPC(vpc ec2types.Vpc) []netip.Prefix {
+// RangesOfVPC returns its address ranges, in both families.
+func RangesOfVPC(vpc ec2types.Vpc) []netip.Prefix {
 	blocks := []*string{vpc.CidrBlock}
 	for _, v4 := range vpc.CidrBlockAssociationSet {
 		blocks = append(blocks, v4.CidrBlock)

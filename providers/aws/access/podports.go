@@ -141,7 +141,9 @@ func clientRulesFor(group *model.TargetGroup, nodes ...*securitygroups.Group) se
 	for _, node := range nodes {
 		for rule, description := range node.Rules {
 			onPort := rule.From == group.Port && slices.Contains(protocols, rule.Protocol)
-			if onPort && strings.HasPrefix(description, securitygroups.ClientPrefix) {
+			isAttached := strings.HasPrefix(description, securitygroups.AttachPrefix) &&
+				!strings.HasPrefix(rule.Source, "sg-")
+			if onPort && (isAttached || strings.HasPrefix(description, securitygroups.ClientPrefix)) {
 				rules[rule] = description
 			}
 		}

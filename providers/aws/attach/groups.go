@@ -276,11 +276,11 @@ func (c *Client) attributesOf(
 // Traces implements cloud.GroupFinder.
 func (f Finder) Traces(spec cloud.Spec) cloud.Traces {
 	s := f.snapshot
-	description := describeRule(spec.Grant())
+	grant := spec.Grant()
 	var traces cloud.Traces
 	for _, group := range s.Groups {
 		for _, found := range group.Rules {
-			traces.NodeRules = traces.NodeRules || found == description
+			traces.NodeRules = traces.NodeRules || holderOf(found) == grant
 		}
 	}
 	if !spec.Attaches {

@@ -3,6 +3,7 @@ package attach
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/api"
@@ -27,7 +28,7 @@ func (c *Client) giveUp(ctx context.Context, grant cloud.Grant, nodeID string, r
 	search := &heirSearch{Client: c, node: node, leaving: grant}
 	unneeded := securitygroups.Rules{}
 	for _, rule := range rules {
-		if node.Rules[rule] != describeRule(grant) {
+		if holderOf(node.Rules[rule]) != grant {
 			continue
 		}
 		passed, err := search.passOn(ctx, rule)
@@ -35,7 +36,7 @@ func (c *Client) giveUp(ctx context.Context, grant cloud.Grant, nodeID string, r
 			return err
 		}
 		if !passed {
-			unneeded[rule] = ""
+			unneeded[rule] = node.Rules[rule]
 		}
 	}
 	for rule := range unneeded {
@@ -60,7 +61,8 @@ type heirSearch struct {
 // passOn gives the rule to a Service that needs it, and reports whether there is one.
 func (h *heirSearch) passOn(ctx context.Context, rule securitygroups.Rule) (bool, error) {
 	cluster, _, _ := h.leaving.Split()
-	if snapshot.IsNodePort(rule.From) && h.node.Tags.OnlyCluster(cluster) {
+	mayHaveOtherUser := !strings.HasPrefix(rule.Source, "sg-") || strings.HasSuffix(h.node.Rules[rule], fromLBC)
+	if !mayHaveOtherUser && snapshot.IsNodePort(rule.From) && h.node.Tags.OnlyCluster(cluster) {
 		// No two of a cluster's Services have the same node port.
 		return false, nil
 	}
@@ -79,7 +81,7 @@ func (h *heirSearch) passOn(ctx context.Context, rule securitygroups.Rule) (bool
 		if !needs {
 			continue
 		}
-		passed := securitygroups.Rules{rule: describeRule(heir)}
+		passed := securitygroups.Rules{rule: redescribe(h.node.Rules[rule], heir)}
 		if err := h.writer.Groups.Redescribe(ctx, h.node.ID, passed); err != nil {
 			return false, err
 		}
@@ -88,7 +90,41 @@ func (h *heirSearch) passOn(ctx context.Context, rule securitygroups.Rule) (bool
 			return true, err
 		}
 	}
+	return h.handBack(ctx, rule)
+}
+
+// handBack gives the rule to a user that is not an attached Service, and reports whether there is one.
+func (h *heirSearch) handBack(ctx context.Context, rule securitygroups.Rule) (bool, error) {
+	for _, group := range h.snapshot.TargetGroups {
+		description := h.describeFor(group, rule)
+		if description == "" {
+			continue
+		}
+		needs, err := h.needs(ctx, group, h.leaving, rule)
+		if err != nil {
+			return false, err
+		}
+		if needs {
+			return true, h.writer.Groups.Redescribe(ctx, h.node.ID, securitygroups.Rules{rule: description})
+		}
+	}
 	return false, nil
+}
+
+// describeFor returns the description by which the group's controller would know the rule, or "" if it has none.
+func (h *heirSearch) describeFor(group *model.TargetGroup, rule securitygroups.Rule) string {
+	lb := balancerOf(h.snapshot, group)
+	switch {
+	case lb == nil || grantIn(h.snapshot.PartTags[group.ARN]) != "":
+		return ""
+	case strings.HasSuffix(h.node.Rules[rule], fromLBC):
+		return securitygroups.LBCDescription
+	case len(lb.Groups) > 0 || !isManaged(h.snapshot.OwnerOf(lb)):
+		return ""
+	case group.Check.PortOn(0) == rule.From && group.Port != rule.From:
+		return securitygroups.HealthPrefix + lb.Name
+	}
+	return securitygroups.ClientPrefix + lb.Name
 }
 
 func (h *heirSearch) readGranted(ctx context.Context, cluster cloud.ClusterID) (err error) {

@@ -3,7 +3,6 @@ package attach
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/api"
@@ -48,11 +47,7 @@ func (c *Client) listRules(s *snapshot.Snapshot, scope cloud.Scope) []cloud.Reso
 	var found []cloud.Resource
 	for _, node := range s.Groups {
 		for rule, description := range node.Rules {
-			grant, isAttached := strings.CutPrefix(description, rulePrefix)
-			if !isAttached {
-				continue
-			}
-			if owner, inScope := scope.OwnerOf(cloud.Grant(grant)); inScope {
+			if owner, inScope := scope.OwnerOf(holderOf(description)); inScope {
 				found = append(found, cloud.Resource{
 					Kind:      cloud.KindRule,
 					Type:      cloud.AttachmentRule,

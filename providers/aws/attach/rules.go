@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
@@ -18,11 +19,32 @@ import (
 	"mooring.dev/mooring/providers/aws/snapshot"
 )
 
-// rulePrefix starts the description of an attached Service's node rule, and is followed by its grant.
-// It is stored in users' accounts: every later release must read it.
-const rulePrefix = cloud.GrantTag + "="
+// fromLBC ends the description of a rule that was the AWS Load Balancer Controller's, and may have to go back.
+// Descriptions are stored in users' accounts: every later release must read them.
+const fromLBC = ",lbc"
 
-func describeRule(grant cloud.Grant) string { return rulePrefix + string(grant) }
+func describeRule(grant cloud.Grant) string { return securitygroups.AttachPrefix + string(grant) }
+
+// redescribe gives a rule that has the description to the grant.
+func redescribe(description string, grant cloud.Grant) string {
+	if description == securitygroups.LBCDescription || strings.HasSuffix(description, fromLBC) {
+		return describeRule(grant) + fromLBC
+	}
+	return describeRule(grant)
+}
+
+// holderOf returns the grant in a rule's description, or "" if it is not an attached Service's.
+func holderOf(description string) cloud.Grant {
+	grant, isAttached := strings.CutPrefix(description, securitygroups.AttachPrefix)
+	if !isAttached {
+		return ""
+	}
+	return cloud.Grant(strings.TrimSuffix(grant, fromLBC))
+}
+
+func rulesOf(node *securitygroups.Group, grant cloud.Grant) securitygroups.Rules {
+	return node.Rules.Where(func(_ securitygroups.Rule, text string) bool { return holderOf(text) == grant })
+}
 
 // path is the way from a load balancer to a group's targets.
 type path struct {
@@ -56,11 +78,36 @@ func (c *Client) pathTo(
 	}
 	way.clients = way.checkers
 	attributes, err := c.attributesOf(ctx, group, maxAge)
-	if attributes[model.AttributeClientIP] == "true" || model.CarriesUDP(group.Protocol) {
-		way.open = true
-		way.clients = []string{everyone[group.Family]}
+	if err != nil || attributes[model.AttributeClientIP] != "true" && !model.CarriesUDP(group.Protocol) {
+		return way, err
+	}
+	way.open = true
+	way.clients = []string{everyone[group.Family]}
+	if lb.Internal {
+		// A Node may have a public address, so a rule for everyone would make the Service public.
+		way.clients, err = c.rangesOf(ctx, group)
 	}
 	return way, err
+}
+
+// rangesOf returns those of the group's VPC, in its family.
+func (c *Client) rangesOf(ctx context.Context, group *model.TargetGroup) ([]string, error) {
+	out, err := c.writer.API.EC2.DescribeVpcs(ctx, &ec2.DescribeVpcsInput{VpcIds: []string{group.VPC}})
+	if err != nil {
+		return nil, err
+	}
+	var ranges []string
+	for _, vpc := range out.Vpcs {
+		for _, cidr := range access.RangesOfVPC(vpc) {
+			if cloud.FamilyOf(cidr.Addr()) == group.Family {
+				ranges = append(ranges, cidr.String())
+			}
+		}
+	}
+	if len(ranges) == 0 {
+		return nil, cloud.Errorf(cloud.Pending, "AWS shows no %s range of VPC %s", group.Family, group.VPC)
+	}
+	return ranges, nil
 }
 
 var everyone = map[cloud.Family]string{cloud.IPv4: "0.0.0.0/0", cloud.IPv6: "::/0"}
@@ -186,8 +233,7 @@ func (p *rulePlanner) nodeGroups(use cloud.GroupUse) securitygroups.Groups {
 			}
 		}
 	}
-	description := describeRule(p.spec.Grant())
-	hasRule := func(node *securitygroups.Group) bool { return len(node.Described(description)) > 0 }
+	hasRule := func(node *securitygroups.Group) bool { return len(rulesOf(node, p.spec.Grant())) > 0 }
 	chosen, unclear := p.client.config.Choose(p.snapshot.Groups, p.spec.Cluster.ID, targets, hasRule)
 	if len(unclear) > 0 {
 		p.plan.Warnings = append(p.plan.Warnings, access.Unclear(unclear, p.spec.Cluster.ID))
@@ -214,7 +260,7 @@ func (p *rulePlanner) mayOpen(node *securitygroups.Group, way path, port int32) 
 	return false
 }
 
-// planAdditions adds the rules that the node group lacks, and takes over those that their makers are about to revoke.
+// planAdditions adds the rules that the node group lacks, and takes over those that their makers may revoke.
 func (p *rulePlanner) planAdditions(node *securitygroups.Group) {
 	groups := p.client.writer.Groups
 	own := describeRule(p.spec.Grant())
@@ -224,9 +270,9 @@ func (p *rulePlanner) planAdditions(node *securitygroups.Group) {
 		switch description := node.Rules[rule]; {
 		case !groups.HasRule(node, rule):
 			missing[rule] = own
-		case description == securitygroups.LBCDescription || p.goesWithOwnLoadBalancer(description):
-			taken[rule] = own
-		case description != own && p.spec.MaxAge == 0:
+		case mayBeRevoked(description):
+			taken[rule] = redescribe(description, p.spec.Grant())
+		case holderOf(description) != p.spec.Grant() && p.spec.MaxAge == 0:
 			p.client.borrowed.Set(rule.ID(node.ID), p.spec.Grant())
 		}
 	}
@@ -241,15 +287,16 @@ func (p *rulePlanner) planAdditions(node *securitygroups.Group) {
 	}
 }
 
-func (p *rulePlanner) goesWithOwnLoadBalancer(description string) bool {
-	lb := p.snapshot.LoadBalancer(p.request.Replaces)
-	return lb != nil &&
-		(description == securitygroups.ClientPrefix+lb.Name || description == securitygroups.HealthPrefix+lb.Name)
+// mayBeRevoked reports whether the rule's maker would revoke it without a look at attached Services.
+func mayBeRevoked(description string) bool {
+	return description == securitygroups.LBCDescription ||
+		strings.HasPrefix(description, securitygroups.ClientPrefix) ||
+		strings.HasPrefix(description, securitygroups.HealthPrefix)
 }
 
 func (p *rulePlanner) planRemovals(node *securitygroups.Group) {
 	grant := p.spec.Grant()
-	stale := node.Described(describeRule(grant)).Where(func(rule securitygroups.Rule, _ string) bool {
+	stale := rulesOf(node, grant).Where(func(rule securitygroups.Rule, _ string) bool {
 		return !p.keep[node.ID].Has(rule) && p.client.writer.Groups.HasRule(node, rule)
 	})
 	if len(stale) == 0 {

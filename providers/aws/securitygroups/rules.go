@@ -27,6 +27,8 @@ const (
 	// ClientPrefix and HealthPrefix are cloud-provider-aws's, and are followed by an NLB's name.
 	ClientPrefix = "kubernetes.io/rule/nlb/client="
 	HealthPrefix = "kubernetes.io/rule/nlb/health="
+	// AttachPrefix is followed by the grant of an attached Service.
+	AttachPrefix = "mooring.dev/attach="
 	// LBCDescription is on the node rules that the AWS Load Balancer Controller shares among all its load balancers.
 	LBCDescription = "elbv2.k8s.aws/targetGroupBinding=shared"
 	MTUDescription = "kubernetes.io/rule/nlb/mtu"

@@ -31,8 +31,8 @@ func (a trafficSource) UseHealth(lookup traffic.HealthLookup) {
 func (a trafficSource) LoadBalancers() []traffic.LoadBalancer {
 	defer a.sim.lock()()
 	view := trafficView{a.Account, map[string][]netip.Prefix{}}
-	networks := a.balancers.where(func(lb *LoadBalancer) bool { return lb.isNetwork() && lb.State == "active" })
-	return append(mapped(networks, view.network), mapped(a.classics.where(everything), view.classic)...)
+	active := a.balancers.where(func(lb *LoadBalancer) bool { return lb.State == "active" })
+	return append(mapped(active, view.network), mapped(a.classics.where(everything), view.classic)...)
 }
 
 // trafficView builds one description, under the lock.
