@@ -154,6 +154,9 @@ install() {
     moto_server)
       from_conda moto_server "moto=$moto_version" flask flask-cors python=3.12 || moto_from_pip
       ;;
+    tofu)
+      from_conda tofu opentofu terraform-provider-aws
+      ;;
     promtool)
       # conda-forge's prometheus lacks promtool. Debian 13 moved it to a package of its own.
       local package=prometheus

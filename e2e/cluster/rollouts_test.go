@@ -42,6 +42,8 @@ var rolloutGroups = map[string]func(*testing.T, *cluster.Cluster){
 
 // nlbRolloutGroups join them on AWS.
 var nlbRolloutGroups = map[string]func(*testing.T, *cluster.Cluster){
+	"attached":         testRolloutBehindAttachedGroups,
+	"weights":          testMoveByWeight,
 	"restarts":         testRestarts,
 	"last-pod-of-zone": testLastPodOfZone,
 	"blue-green":       testBlueGreen,

@@ -148,6 +148,8 @@ func (c *cluster) attachedConverged(s *service, object *corev1.Service) error {
 	case published(object) != s.edge.Addresses[0]:
 		return fmt.Errorf("it has address %q, not %s; conditions: %+v",
 			published(object), s.edge.Addresses[0], conditions)
+	case strings.Contains(meta.FindStatusCondition(conditions, attachedCondition).Message, "leaving"):
+		return fmt.Errorf("it is still leaving a group: %+v", conditions)
 	case !c.canServe(s):
 		return nil
 	case !isReady(object):

@@ -134,11 +134,14 @@ func (d *deployment) replacePod() (toRegistered, toOpened time.Duration) {
 }
 
 // rollOut has each Service replace all of its pods, and returns the cloud calls that this took.
-func rollOut(t *testing.T, services int) int {
+func rollOut(t *testing.T, services int, prepare ...func(*rig, []*deployment)) int {
 	r := newRig(t, 2*replicas*services)
 	var deployments []*deployment
 	for i := range services {
 		deployments = append(deployments, r.deploy(fmt.Sprintf("web%03d", i)))
+	}
+	for _, step := range prepare {
+		step(r, deployments)
 	}
 	stop := r.start(1000)
 	time.Sleep(time.Minute)

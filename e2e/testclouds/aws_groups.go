@@ -21,8 +21,8 @@ func (w *AWS) CreateBalancer(balancer cloudtest.OwnedBalancer) cloudtest.LoadBal
 }
 
 // CreateBareBalancer is CreateBalancer for an NLB without security groups.
-func (w *AWS) CreateBareBalancer(name string) cloudtest.LoadBalancer {
-	return w.createOwnedBalancer(cloudtest.OwnedBalancer{Name: name})
+func (w *AWS) CreateBareBalancer(balancer cloudtest.OwnedBalancer) cloudtest.LoadBalancer {
+	return w.createOwnedBalancer(balancer)
 }
 
 func (w *AWS) createOwnedBalancer(balancer cloudtest.OwnedBalancer, parameters ...string) cloudtest.LoadBalancer {
@@ -93,6 +93,9 @@ func (w *AWS) CreateGroup(group cloudtest.OwnedGroup) cloud.ResourceID {
 // CallELB makes one request to the API of NLBs and ALBs, as a person would.
 // The parameters are names and values in turn.
 func (w *AWS) CallELB(action string, parameters ...string) { w.call(nlbAPI, action, parameters...) }
+
+// CallEC2 is CallELB for EC2.
+func (w *AWS) CallEC2(action string, parameters ...string) { w.call(ec2API, action, parameters...) }
 
 // Forward implements cloudtest.GroupOwner.
 func (w *AWS) Forward(balancer cloud.ResourceID, port int32, group cloud.ResourceID) {
