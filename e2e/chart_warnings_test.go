@@ -38,7 +38,7 @@ spec: {type: %s, ports: [{port: 80}]}`, name, annotations, kind))
 		require.NoError(t, err, "%s", out)
 		return string(out)
 	}
-	const typo = "mooring.dev/netwrok: internal"
+	const typo = "mooring.dev/networc: internal"
 
 	// This API server cannot reach a Service, so it gets the replica's URL.
 	port, err := harness.FreePort()

@@ -51,7 +51,7 @@ func TestFargateNodeIsOnlyAnInterfaceOfItsOwnInTheVPC(t *testing.T) {
 		} {
 			ids = append(ids, cloud.InstanceID("aws:///us-east-1a/fargate-"+other.PrivateIPs[0]))
 		}
-		found, err := r.backend.InstancesByID(r.ctx(), ids)
+		found, err := r.InstancesByID(r.ctx(), ids)
 		r.NoError(err)
 		r.Len(found, 1)
 		r.Equal(genuine, found[0].ProviderID)
@@ -77,7 +77,7 @@ func TestFargateInterfaceBelongsToTheClusterOfItsGroups(t *testing.T) {
 			"groups of two clusters":     {[]string{blue, green}, nil},
 		} {
 			_, id := r.sim.AddFargatePod(r.env.Private[1], test.groups...)
-			found, err := r.backend.InstancesByID(r.ctx(), []cloud.InstanceID{cloud.InstanceID(id)})
+			found, err := r.InstancesByID(r.ctx(), []cloud.InstanceID{cloud.InstanceID(id)})
 			r.NoError(err)
 			r.Len(found, 1, name)
 			r.ElementsMatch(test.want, found[0].Clusters, name)

@@ -172,7 +172,7 @@ func (f *found) GroupListeners(_ context.Context, loadBalancer cloud.ResourceID)
 }
 
 // Grants implements cloud.GroupFinder.
-func (f *found) Grants() cloud.GrantReader { return f.client.readGrants }
+func (f *found) Grants() cloud.GrantReader { return f.readGrants }
 
 func (c *client) readGrants(ctx context.Context, groups []cloud.PoolID) (map[cloud.PoolID]cloud.Grant, error) {
 	state, err := c.read(ctx, DescribeBalancer)

@@ -50,9 +50,9 @@ func (c *cluster) nodeAnnotations(name string) map[string]string {
 	return node.Annotations
 }
 
-// autoscalerWaits returns how long after a start the Cluster Autoscaler may delete the Node.
-func (c *cluster) autoscalerWaits(name string, start time.Time) time.Duration {
-	for c.nodeAnnotations(name)[nodes.DelayDeletionKey] != "" && time.Since(start) < time.Hour {
+// autoscalerWaits returns how long after a start the Cluster Autoscaler may delete the Node "first".
+func (c *cluster) autoscalerWaits(start time.Time) time.Duration {
+	for c.nodeAnnotations("first")[nodes.DelayDeletionKey] != "" && time.Since(start) < time.Hour {
 		time.Sleep(time.Second)
 	}
 	return time.Since(start)
@@ -109,7 +109,7 @@ func TestAutoscalerWaitsUntilTheLoadBalancerHasStopped(t *testing.T) {
 		c.Equal([]string{"second"}, c.targets())
 		c.editNode("other", tainted(nodes.AutoscalerTaint))
 		c.NotContains(c.nodeAnnotations("other"), nodes.DelayDeletionKey, "it was no target")
-		c.about(nodeHold, c.autoscalerWaits("first", start))
+		c.about(nodeHold, c.autoscalerWaits(start))
 		c.Contains(c.events(), "NodeHeld")
 
 		c.editNode("first", func(node *corev1.Node) { node.Spec.Taints = nil })
@@ -133,7 +133,7 @@ func TestHoldAllowsForAReplacementThatIsStarting(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		c.GreaterOrEqual(time.Since(start), healthDelay)
-		c.about(nodeHold, c.autoscalerWaits("first", time.Now()))
+		c.about(nodeHold, c.autoscalerWaits(time.Now()))
 	}, slowHealth, withHolds)
 }
 
@@ -143,7 +143,7 @@ func TestHoldEndsWhereTheNodeCannotBeDeregistered(t *testing.T) {
 			c.create("web")
 			start := time.Now()
 			c.editNode("first", tainted(nodes.AutoscalerTaint))
-			c.about(nodeHold, c.autoscalerWaits("first", start))
+			c.about(nodeHold, c.autoscalerWaits(start))
 			c.Equal([]string{"first"}, c.targets())
 			c.Contains(c.events(), "HoldExpired")
 		}, withHolds)
@@ -155,7 +155,7 @@ func TestHoldEndsWhereTheNodeCannotBeDeregistered(t *testing.T) {
 			c.NoError(c.cloud.Inject(fake.Fault{Operation: fake.SetTargets, Effect: fake.Fail}))
 			start := time.Now()
 			c.editNode("first", tainted(nodes.AutoscalerTaint))
-			c.about(nodeHold+27*time.Second, c.autoscalerWaits("first", start))
+			c.about(nodeHold+27*time.Second, c.autoscalerWaits(start))
 			c.Contains(c.events(), "HoldExpired")
 		}, withHolds)
 	})
@@ -169,7 +169,7 @@ func TestHoldSurvivesARestart(t *testing.T) {
 		c.editNode("first", tainted(nodes.AutoscalerTaint))
 		c.stop()
 		withHolds(c)
-		c.about(nodeHold, c.autoscalerWaits("first", start))
+		c.about(nodeHold, c.autoscalerWaits(start))
 	}, withHolds)
 }
 
@@ -231,7 +231,7 @@ func TestLeavingNodeOfALocalDaemonSetIsDeregisteredAndHeld(t *testing.T) {
 		c.NoError(c.client.DiscoveryV1().EndpointSlices("default").Delete(c.t.Context(), "web-1", metav1.DeleteOptions{}))
 		time.Sleep(pause)
 		c.Equal([]string{"second"}, c.targets(), "it is not registered again when its pod has gone")
-		c.about(nodeHold, c.autoscalerWaits("first", start))
+		c.about(nodeHold, c.autoscalerWaits(start))
 	}, withHolds)
 }
 
@@ -268,7 +268,7 @@ func TestDaemonSetsPodOnALeavingNodeIsDeregisteredAndHeld(t *testing.T) {
 		start := time.Now()
 		c.editNode("first", tainted(nodes.AutoscalerTaint))
 		c.Equal([]string{"10.0.9.2", "10.1.9.3"}, c.addresses())
-		c.about(nodeHold, c.autoscalerWaits("first", start))
+		c.about(nodeHold, c.autoscalerWaits(start))
 	}, withHolds)
 }
 
