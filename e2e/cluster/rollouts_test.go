@@ -162,7 +162,8 @@ func (a *apps) test(t *testing.T, name string, change func(*testing.T)) {
 // thousandRequests sends each Service at least 1,000 requests, from before change until after it.
 func thousandRequests(t *testing.T, c *cluster.Cluster, services []*cluster.Service, change func()) []load.Result {
 	// This is 11 requests a second. Some 25 Services get them at once.
-	runs := cluster.StartLoad(t, load.Options{Interval: 200 * time.Millisecond}, services...)
+	options := load.Options{Interval: 200 * time.Millisecond, ConnectionLife: c.Scaled(8 * time.Second)}
+	runs := cluster.StartLoad(t, options, services...)
 	start := time.Now()
 	change()
 	t.Logf("took %.0f s", time.Since(start).Seconds())
