@@ -16,8 +16,8 @@ const (
 	elbWritesPerSecond = 3
 )
 
-// EC2's documented bucket for each Describe action. Each instance's termination protection takes a
-// call, before its auto scaling group may go.
+// EC2's documented bucket for each Describe action. An instance's two kinds of protection take a
+// call each, before its auto scaling group may go.
 const (
 	describeBurst      = 100
 	describesPerSecond = 20
@@ -53,7 +53,7 @@ func NewLarge(ctx context.Context, cluster string, instances, balancers int, lat
 	elbWrites := func(n int) time.Duration {
 		return time.Duration(max(0, n-elbWriteBurst)) * time.Second / elbWritesPerSecond
 	}
-	protectionReads := time.Duration(max(0, instances-describeBurst)) * time.Second / describesPerSecond
+	protectionReads := time.Duration(max(0, 2*instances-describeBurst)) * time.Second / describesPerSecond
 	l.Floor = max(
 		protectionReads+ShutdownTime+ScalingTime,
 		NATDeleteTime,

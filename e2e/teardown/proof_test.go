@@ -176,7 +176,7 @@ func TestProtectionThatThePlanCouldNotSeeKeepsTheGroupToo(t *testing.T) {
 		f.sim.SetProtection(c.Nodes[0], true, false)
 		f.deny("DescribeInstanceAttribute")
 		_, err := f.cleanup(f.Context(), allKinds...)
-		require.ErrorContains(f, err, "group nodes.prod remains: its instance "+c.Nodes[0]+": termination protection")
+		require.ErrorContains(f, err, "group nodes.prod remains: terminate its instances: termination protection")
 		f.requireKept(c.Nodes[0], "nodes.prod", c.NAT)
 	})
 }
@@ -337,6 +337,6 @@ func TestStopProtectionKeepsAnInstanceAndItsGroup(t *testing.T) {
 		f.sim.SetProtection(c.Nodes[0], false, true)
 		_, err := f.cleanup(f.Context(), allKinds...)
 		require.ErrorContains(f, err, "its instance "+c.Nodes[0]+": stop protection is on")
-		f.requireKept(c.Nodes[0], "nodes.prod", c.NAT)
+		f.requireKept(c.Nodes[0], c.Nodes[1], "nodes.prod", c.NAT)
 	})
 }

@@ -59,17 +59,28 @@ func (s *search) protectInstances() {
 	}
 }
 
-// deleteScalingGroup forces, which ends the group's instances whatever their protection. So they
-// are first terminated through EC2, which honours both kinds, even if they were turned on just now.
+// deleteScalingGroup forces, which ends the group's instances whatever their protection. So those
+// whose protection was not read are first terminated through EC2, which honours it.
 func (t *Teardown) deleteScalingGroup(ctx context.Context, group cloud.Resource) error {
 	_, name, found := strings.Cut(string(group.ID), ":autoScalingGroupName/")
 	if !found {
 		return cloud.Errorf(cloud.Invalid, "%q is not the ARN of an auto scaling group", group.ID)
 	}
-	members := each(group.Takes, func(id cloud.ResourceID) string { return string(id) })
-	for ids := range slices.Chunk(members, maxTerminations) {
-		if err := t.terminateMembers(ctx, ids); err != nil {
-			return err
+	var read, unread []string
+	for _, id := range group.Takes {
+		if t.protected.Has(id) {
+			read = append(read, string(id))
+		} else {
+			unread = append(unread, string(id))
+		}
+	}
+	if err := t.refuseIfStopProtected(ctx, read); err != nil {
+		return err
+	}
+	for ids := range slices.Chunk(unread, maxTerminations) {
+		if _, err := t.terminateAll(ctx, ids); err != nil {
+			// An instance that has just gone fails the call. The next listing lacks it.
+			return fmt.Errorf("terminate its instances: %w", explainProtection(api.NotYetVisible(withoutOperation(err))))
 		}
 	}
 	_, err := t.scaling.DeleteAutoScalingGroup(ctx, &autoscaling.DeleteAutoScalingGroupInput{
@@ -85,19 +96,23 @@ func (t *Teardown) deleteScalingGroup(ctx context.Context, group cloud.Resource)
 	return err
 }
 
-// terminateMembers names the instance if one is protected.
-func (t *Teardown) terminateMembers(ctx context.Context, ids []string) error {
-	_, err := t.terminateAll(ctx, ids)
-	if err == nil {
-		return nil
-	}
-	for _, id := range ids {
-		if api.HasCode(err, "OperationNotPermitted") && replySays(err, id) {
-			return fmt.Errorf("its instance %s: %w", id, explainProtection(err))
+// refuseIfStopProtected costs a second call for each instance. It is made only here, and not for the
+// plan, so that it runs beside the other deletions.
+func (t *Teardown) refuseIfStopProtected(ctx context.Context, ids []string) error {
+	_, err := api.Each(ids, func(id string) ([]struct{}, error) {
+		out, err := t.ec2.DescribeInstanceAttribute(ctx, &ec2.DescribeInstanceAttributeInput{
+			InstanceId: aws.String(id),
+			Attribute:  ec2types.InstanceAttributeNameDisableApiStop,
+		})
+		if err != nil {
+			return nil, api.IgnoreNotFound(err)
 		}
-	}
-	// An instance that has just gone fails the call. The next listing lacks it.
-	return fmt.Errorf("terminate its instances: %w", explainProtection(api.NotYetVisible(withoutOperation(err))))
+		if out.DisableApiStop != nil && aws.ToBool(out.DisableApiStop.Value) {
+			return nil, cloud.Errorf(cloud.Invalid, "its instance %s: %s", id, stopProtected)
+		}
+		return nil, nil
+	})
+	return err
 }
 
 // terminate shares a call with the other instances of the round, since EC2 allows five a second.
