@@ -143,7 +143,7 @@ func (a *account) leakFree(except ...cloud.Kind) error {
 			return fmt.Errorf("leak: %s left %s %s: %s", a.active.id, item.Kind, item.ID, item.Detail)
 		}
 	}
-	return a.edgesLeft(nil)
+	return a.active.edgesLeft(nil)
 }
 
 // eventually waits, on the virtual clock, until the check passes.

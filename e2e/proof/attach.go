@@ -164,21 +164,21 @@ func (c *cluster) attachedConverged(s *service, object *corev1.Service) error {
 	return nil
 }
 
-// edgesLeft checks that the active cluster has nothing in a group that none of these Services names.
-func (a *account) edgesLeft(services []*service) error {
-	for _, e := range a.edges {
+// edgesLeft checks that the cluster has nothing in a group that none of these Services names.
+func (c *cluster) edgesLeft(services []*service) error {
+	for _, e := range c.edges {
 		named := slices.ContainsFunc(services, func(s *service) bool { return s.edge == e })
-		if named || e.withdrawn || e.cluster != a.active {
+		if named || e.withdrawn || e.cluster != c {
 			continue
 		}
 		for _, group := range e.groups {
-			if left := a.groupOwner().Registered(group); len(left) > 0 {
+			if left := c.groupOwner().Registered(group); len(left) > 0 {
 				return fmt.Errorf("leak: no Service names target group %s, which still has %v", group, left)
 			}
 		}
 	}
 	for _, s := range services {
-		if s.edge == nil && meta.FindStatusCondition(a.active.object(s).Status.Conditions, attachedCondition) != nil {
+		if s.edge == nil && meta.FindStatusCondition(c.object(s).Status.Conditions, attachedCondition) != nil {
 			return errors.New("the Service " + s.name() + " names no group, and still has " + attachedCondition)
 		}
 	}
