@@ -92,21 +92,27 @@ func (r *Report) Online(ctx context.Context, settings *config.Config, cluster *s
 		return
 	}
 	id := settings.ClusterID
+	var c *core.Core
 	if cluster != nil {
-		if c, err := core.New(ctx, open, cluster.Kubernetes()); err != nil {
+		c, err = core.New(ctx, open, cluster.Kubernetes())
+		if err == nil {
+			id = c.Identity.Cluster.ID
+		} else {
 			r.add("identity", cloud.Failed, identityFix(err), "%v", err)
 			r.add("nodes", cloud.Untested, again, "the Nodes are judged by the cluster's identity")
-		} else {
-			id = c.Identity.Cluster.ID
-			r.identity(ctx, c)
-			r.nodes(ctx, c)
-			r.handover(ctx, c, cluster)
-			r.switchToServicesOnly(c)
-			r.paths(ctx, c)
-			r.healthPort(ctx, c, health.NewProber(health.Host{}))
 		}
 	}
-	r.Findings = append(r.Findings, open.Backend.Check(ctx, id)...)
+	// The provider's probes and the checks of the cluster both mostly wait for the cloud.
+	ofProvider := lo.Async(func() []cloud.Finding { return open.Backend.Check(ctx, id) })
+	if c != nil {
+		r.identity(ctx, c)
+		r.nodes(ctx, c)
+		r.handover(ctx, c, cluster)
+		r.switchToServicesOnly(c)
+		r.paths(ctx, c)
+		r.healthPort(ctx, c, health.NewProber(health.Host{}))
+	}
+	r.Findings = append(r.Findings, <-ofProvider...)
 }
 
 // Unreached notes that there is no cluster to check.
