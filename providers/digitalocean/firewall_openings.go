@@ -224,6 +224,12 @@ func nextSettings(spec cloud.Spec, lb *loadBalancer) godo.LoadBalancerRequest {
 	if b.blocked() || spec.RemoveOnly {
 		return lb.request()
 	}
+	if spec.Refused {
+		// The firewall can still keep out the clients that the Service no longer admits.
+		kept := lb.request()
+		kept.Firewall = b.narrowedAccess(*kept.Firewall)
+		return kept
+	}
 	return b.want
 }
 
@@ -265,7 +271,7 @@ func (p *passThroughOpener) openTraffic() {
 	if len(p.want.Firewall.Allow) > 0 {
 		clients.Addresses = allowedRanges(p.want)
 	}
-	ports := servicePorts(p.spec)
+	ports := slices.DeleteFunc(servicePorts(p.spec), p.staysUnused)
 	for _, rule := range p.lb.ForwardingRules {
 		// A forwarding rule that someone added by hand opens nothing new.
 		port := nodePort{rule.TargetProtocol, rule.TargetPort}
@@ -276,6 +282,16 @@ func (p *passThroughOpener) openTraffic() {
 	for _, port := range lo.Uniq(ports) {
 		p.openPort(port, clients)
 	}
+}
+
+// staysUnused reports whether the load balancer does not forward to the port, and is not about to.
+func (p *passThroughOpener) staysUnused(port nodePort) bool {
+	if hostPortUse(p.spec, int32(port.number)) != "" {
+		// keepHostPort says why that one stays shut.
+		return false
+	}
+	forwards := func(rule godo.ForwardingRule) bool { return port == nodePort{rule.TargetProtocol, rule.TargetPort} }
+	return !slices.ContainsFunc(slices.Concat(p.lb.ForwardingRules, p.want.ForwardingRules), forwards)
 }
 
 func (p *passThroughOpener) openPort(port nodePort, clients godo.Sources) {
