@@ -75,6 +75,22 @@ var interleavings = map[string]func(c *cluster){
 		c.setLeaving(c.nodes[0], autoscalerTaint)
 		time.Sleep(faultTime)
 	},
+	"a Node stops while the only other one is leaving": func(c *cluster) {
+		c.join(blue)
+		c.createWeb()
+		c.settle()
+		c.setLeaving(c.nodes[1], karpenterTaint)
+		c.settle()
+		c.setState(c.nodes[0], cloud.Stopped)
+	},
+	"a refused Service gets another port": func(c *cluster) {
+		c.createWeb()
+		c.settle()
+		web := c.services[0]
+		web.refused = true
+		c.editService(web, "network", func(manifest *corev1.Service) { manifest.Annotations[networkKey] = "extrenal" })
+		c.editPorts(web, 8080)
+	},
 	"the only pod is replaced, while a slice is forged": func(c *cluster) {
 		withPod(c)
 		c.createWeb()

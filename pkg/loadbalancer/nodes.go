@@ -33,7 +33,7 @@ type nodeChoice struct {
 	leftOut []LeftOut
 	// offNetwork names the selected Nodes that have no address on the target network.
 	offNetwork []string
-	// lastResort names the chosen Nodes, if all are leaving.
+	// lastResort names the leaving Nodes that are chosen, because no other can serve.
 	lastResort sets.Set[string]
 }
 
@@ -107,22 +107,30 @@ func (p *Planner) chooseNodes(
 		choice.chosen = append(choice.chosen, key)
 	}
 
-	if len(choice.chosen) == 0 {
+	switch {
+	case slices.ContainsFunc(choice.chosen, isRunning):
+	case slices.ContainsFunc(leavers, isRunning):
+		// A stopped Node serves nothing, so it cannot take the place of a leaving one.
+		choice.fallBackOn(slices.DeleteFunc(leavers, func(key targetKey) bool { return !isRunning(key) }), leaving)
+	case len(choice.chosen) == 0:
 		choice.fallBackOn(leavers, leaving)
 	}
 	return choice
 }
 
+func isRunning(key targetKey) bool { return key.instance.State == cloud.Running }
+
 // fallBackOn chooses leaving Nodes, which are better than none. One that is only drained may stay
 // on, so it is better than one that is known to stop.
 func (c *nodeChoice) fallBackOn(leavers []targetKey, leaving leavingNodes) {
 	stops := func(key targetKey) bool { return leaving.stages[key.node] == nodes.Leaving }
-	c.chosen = slices.DeleteFunc(slices.Clone(leavers), stops)
-	if len(c.chosen) == 0 {
-		c.chosen = leavers
+	best := slices.DeleteFunc(slices.Clone(leavers), stops)
+	if len(best) == 0 {
+		best = leavers
 	}
+	c.chosen = append(c.chosen, best...)
 	c.lastResort = sets.New[string]()
-	for _, key := range c.chosen {
+	for _, key := range best {
 		c.lastResort.Insert(key.node)
 	}
 	c.leftOut = slices.DeleteFunc(c.leftOut, func(node LeftOut) bool { return c.lastResort.Has(node.Node) })
