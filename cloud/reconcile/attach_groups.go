@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -72,6 +73,8 @@ func (a *attacher) readGroups(ctx context.Context) ([]cloud.Problem, error) {
 			return nil, err
 		}
 	}
+	// The status lists them, and would be written again whenever the cloud gave another order.
+	slices.SortFunc(a.former, func(x, y *AttachedGroup) int { return strings.Compare(x.Name, y.Name) })
 	return problems, nil
 }
 
