@@ -24,6 +24,10 @@ import (
 // tidyTime allows for work that shows in no Service, such as a drain that a restart has begun again.
 const tidyTime = inventoryPeriod + 90*time.Second
 
+// drainingTidyTime takes its place in a cloud that drains. A removed target keeps its rule while it drains, by
+// default for 5 minutes on AWS, and Mooring may take half as long again to see the end.
+const drainingTidyTime = 8 * time.Minute
+
 // cluster is a Kubernetes cluster, its controller, and what should become of them.
 type cluster struct {
 	*account
@@ -224,7 +228,11 @@ func (c *cluster) settle() {
 // quiet checks that a cluster which has converged writes nothing more.
 func (c *cluster) quiet(restart bool) {
 	c.t.Helper()
-	time.Sleep(tidyTime)
+	if _, drains := c.testCloud.(cloudtest.Drainer); drains {
+		time.Sleep(drainingTidyTime)
+	} else {
+		time.Sleep(tidyTime)
+	}
 	cloudWrites, apiWrites := len(cloudtest.Writes(c.testCloud)), c.api.writes()
 	if restart {
 		c.start()
