@@ -82,6 +82,7 @@ func (d *Decision) applyChanges(ctx context.Context) ([]cloud.Change, error) {
 	if d.steps != nil {
 		return d.steps.apply(ctx)
 	}
+	before, _ := d.Outcome()
 	var made []cloud.Change
 	apply := func(changes []cloud.Change) error {
 		done, err := (&cloud.Plan{Changes: changes}).Apply(ctx)
@@ -98,7 +99,7 @@ func (d *Decision) applyChanges(ctx context.Context) ([]cloud.Change, error) {
 		err = cmp.Or(err, targetsErr)
 	}
 	if d.plan != nil && d.plan.Outcome != nil && d.Err == nil && !d.Adopting {
-		d.targets.trackPlanned(d.plan.Outcome().Pools, d.view, err == nil)
+		d.targets.trackPlanned(d.plan.Outcome().Pools, before.Pools, d.view, err == nil)
 		if cloud.KindOf(err) == cloud.Quota {
 			d.targets.evenOutFirstFill(ctx, d.view)
 		}

@@ -74,15 +74,17 @@ func (t *Targets) track(found []cloud.TargetPool) {
 	}
 }
 
-// trackPlanned takes the pools that exist after a plan. With filled, the new ones are
-// known to have got the wanted targets.
-func (t *Targets) trackPlanned(pools []cloud.TargetPool, view clusterView, filled bool) {
+// trackPlanned takes the pools that exist after a plan. With filled, those that it
+// created are known to have got the wanted targets. One that existed before may be new here too,
+// if a listing lacked it.
+func (t *Targets) trackPlanned(pools, before []cloud.TargetPool, view clusterView, filled bool) {
 	t.track(pools)
 	if !filled {
 		return
 	}
 	for _, p := range t.pools {
-		if !p.seen && p.info.Unmanaged == "" && !p.info.Attached {
+		existed := slices.ContainsFunc(before, func(old cloud.TargetPool) bool { return old.Info().ID == p.info.ID })
+		if !p.seen && !existed && p.info.Unmanaged == "" && !p.info.Attached {
 			plan := p.decide(nil, view, time.Now())
 			p.record(plan)
 			plan.recordFirstFill()
