@@ -86,16 +86,7 @@ func (f *found) describeGroup(pool *Pool) cloud.TargetGroup {
 type grantedPool struct{ *targetPool }
 
 func (p grantedPool) List(ctx context.Context) ([]cloud.RegisteredTarget, error) {
-	state, err := p.read(ctx, ListTargets)
-	if err != nil {
-		return nil, err
-	}
-	id := cloud.ResourceID(p.info.ID)
-	pool := state.Pool(id)
-	if pool == nil {
-		return nil, missing(id)
-	}
-	return state.registered(state.balancerOf(id), pool), nil
+	return p.listBehind(ctx, func(s *State) *LoadBalancer { return s.balancerOf(cloud.ResourceID(p.info.ID)) })
 }
 
 // Traces implements cloud.GroupFinder.

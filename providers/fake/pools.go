@@ -96,6 +96,13 @@ func (p *targetPool) Owned(ctx context.Context) (bool, error) {
 }
 
 func (p *targetPool) List(ctx context.Context) ([]cloud.RegisteredTarget, error) {
+	return p.listBehind(ctx, func(s *State) *LoadBalancer { return s.LoadBalancer(p.balancer) })
+}
+
+// listBehind returns the targets, with their health as the given load balancer sees it.
+func (p *targetPool) listBehind(
+	ctx context.Context, balancerIn func(*State) *LoadBalancer,
+) ([]cloud.RegisteredTarget, error) {
 	state, err := p.read(ctx, ListTargets)
 	if err != nil {
 		return nil, err
@@ -105,7 +112,7 @@ func (p *targetPool) List(ctx context.Context) ([]cloud.RegisteredTarget, error)
 	if pool == nil {
 		return nil, missing(id)
 	}
-	return state.registered(state.LoadBalancer(p.balancer), pool), nil
+	return state.registered(balancerIn(state), pool), nil
 }
 
 func (s *State) registered(balancer *LoadBalancer, pool *Pool) []cloud.RegisteredTarget {
