@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -75,7 +74,6 @@ func (r *Report) addPathFindings(services []*corev1.Service, found [][]cloud.Pat
 	}
 	for _, finding := range inOrder {
 		names := slices.Sorted(slices.Values(affected[finding]))
-		detail := fmt.Sprintf("%s (for %s)", finding.Detail, cloud.Summarize(names))
-		r.add(string(finding.Step), finding.Verdict, finding.Fix, "%s", detail)
+		r.add(string(finding.Step), finding.Verdict, finding.Fix, "%s (for %s)", finding.Detail, cloud.Summarize(names))
 	}
 }
