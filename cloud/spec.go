@@ -83,9 +83,6 @@ type Settings struct {
 	// NodePortOnly is true of a Service without a load balancer, and OtherClass of one whose
 	// loadBalancerClass leaves that to another controller. Only a Firewaller sees them.
 	NodePortOnly, OtherClass bool
-	// Refused means that the Service has a mistake, so its load balancer keeps its settings.
-	// Only a Firewaller sees it.
-	Refused bool
 }
 
 // TargetSet holds a Service's Nodes and pods. They change far more often than its Settings.

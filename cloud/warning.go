@@ -23,6 +23,8 @@ const (
 	NoTargets Reason = "NoTargets"
 	// PortNotServed is a port without a listener or an open path. It makes the Service not ready.
 	PortNotServed Reason = "PortNotServed"
+	// Provisioning is a wait for the cloud, and no fault.
+	Provisioning Reason = "Provisioning"
 	// OldTargetsKept means that unwanted targets stay, because no wanted one works.
 	OldTargetsKept Reason = "OldTargetsKept"
 	// NodesLeftOut names Nodes that cannot be targets.

@@ -150,6 +150,36 @@ func TestDigitalOceanFromEnvironmentToCleanup(t *testing.T) {
 	assert.Empty(t, o.claims())
 }
 
+func TestDigitalOceanFirewallOpensOnlyWhatTheLoadBalancerGets(t *testing.T) {
+	t.Parallel()
+	o := newOcean(t, "PUBLIC_ACCESS_FIREWALL_NAME=public", "PUBLIC_ACCESS_FIREWALL_TAGS=nodes")
+	controller := o.Start(o.setup)
+	o.join()
+	o.Expose(harness.LoadBalancer("web", nil))
+	lb := o.balancer("the load balancer", func(dosim.LoadBalancer) bool { return true })
+	addPort := func(port int32) {
+		o.EditService("web", func(web *corev1.Service) {
+			web.Spec.Ports = append(web.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("port-", port), Port: port})
+		})
+	}
+	const anyone = " from [0.0.0.0/0 ::/0][]"
+	open := []string{"80" + anyone, "8080" + anyone, "10256 from [][" + lb.ID + "]"}
+	addPort(8080)
+	o.awaitFirewall(open...)
+	o.Service("web", harness.HasCondition("LoadBalancerReady", metav1.ConditionTrue))
+
+	o.Stop(controller)
+	o.setup.Config = "provider: digitalocean\nnetworks: {external: {namespaces: [other]}}"
+	o.Start(o.setup)
+	addPort(9100)
+	o.AwaitEvent(harness.OnService("web"), "NetworkForbidden")
+	// This Service's rule shows that the firewall has been planned since the edit.
+	direct := harness.LoadBalancer("direct", nil)
+	direct.Spec.Type = corev1.ServiceTypeNodePort
+	nodePort := o.CreateService(direct).Spec.Ports[0].NodePort
+	o.awaitFirewall(append(open, fmt.Sprint(nodePort, anyone))...)
+}
+
 func (o *ocean) awaitFirewall(want ...string) {
 	o.t.Helper()
 	slices.Sort(want)

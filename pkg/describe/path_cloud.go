@@ -53,7 +53,7 @@ func (w *walk) whyNoAddress() {
 	case ready == nil:
 		w.add(cloud.StepAddress, cloud.Failed, "see with `mooring status` that Mooring runs, and serves this Service",
 			none+", and no controller has said why")
-	case cloud.Reason(ready.Reason) == report.Provisioning:
+	case cloud.Reason(ready.Reason) == cloud.Provisioning:
 		w.add(cloud.StepAddress, cloud.Doubted, "wait; this can take a few minutes", "%s", ready.Message)
 	default:
 		w.add(cloud.StepAddress, cloud.Failed, ready.Message, none+" (%s)", ready.Reason)

@@ -42,7 +42,7 @@ func (s Status) AppliedTo(service *corev1.Service, obstacles ...cloud.Warning) *
 
 	problems := s.Warnings()
 	if s.Waiting {
-		problems = slices.Insert(problems, 0, cloud.Warnf(report.Provisioning, "waiting for the cloud: %v", s.Err))
+		problems = slices.Insert(problems, 0, cloud.Warnf(cloud.Provisioning, "waiting for the cloud: %v", s.Err))
 	}
 	report.SetCondition(wanted, report.SettingsApplied, applied, s.whyNotApplied(problems)...)
 
@@ -65,7 +65,7 @@ func (s Status) whyNotApplied(problems []cloud.Warning) []cloud.Warning {
 	// A lack of targets is no fault of the settings.
 	faults := slices.DeleteFunc(slices.Clone(problems), isNoTargets)
 	if s.waitingFor != "" {
-		faults = append(faults, cloud.Warnf(report.Provisioning, "the change is not finished: %s", s.waitingFor))
+		faults = append(faults, cloud.Warnf(cloud.Provisioning, "the change is not finished: %s", s.waitingFor))
 	}
 	return faults
 }
@@ -75,7 +75,7 @@ func (s Status) whyNotApplied(problems []cloud.Warning) []cloud.Warning {
 func (s Status) whyNotReady(before, after *corev1.Service, problems []cloud.Warning) ([]cloud.Warning, bool) {
 	hasAddress := len(after.Status.LoadBalancer.Ingress) > 0
 	noTargets := onlyNoTargets(problems)
-	provisioning := []cloud.Warning{cloud.Warnf(report.Provisioning, "the cloud is still setting the load balancer up")}
+	provisioning := []cloud.Warning{cloud.Warnf(cloud.Provisioning, "the cloud is still setting the load balancer up")}
 	var failure []cloud.Warning
 	if (s.Err != nil || s.TargetsErr != nil) && len(problems) > 0 {
 		failure = problems[:1]

@@ -20,7 +20,6 @@ const (
 	NetworkForbidden  cloud.Reason = "NetworkForbidden"
 	PolicyForbidden   cloud.Reason = "PolicyForbidden"
 	MissingPermission cloud.Reason = "MissingPermission"
-	Provisioning      cloud.Reason = "Provisioning"
 	DeletionBlocked   cloud.Reason = "DeletionBlocked"
 	DriftRepaired     cloud.Reason = "DriftRepaired"
 	Changed           cloud.Reason = "LoadBalancerChanged"

@@ -111,7 +111,7 @@ func decidedBy(service *corev1.Service, deciding *metav1.Condition) Status {
 	switch {
 	case deciding.Status == metav1.ConditionTrue:
 		status.State = Serving
-	case status.Reason == report.Provisioning:
+	case status.Reason == cloud.Provisioning:
 		status.State = Pending
 	case len(service.Status.LoadBalancer.Ingress) > 0:
 		status.State = Degraded

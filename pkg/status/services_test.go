@@ -46,7 +46,7 @@ func TestEveryLoadBalancerServiceHasALine(t *testing.T) {
 		"down":                      {edits: []edit{served, noPods}, want: "down NoPods true", says: "why"},
 		"down with a bad setting":   {edits: []edit{served, badSetting, noPods}, want: "down NoPods true"},
 		"down with pod targets":     {edits: []edit{served, noTargets, noPods}, want: "down NoPods true"},
-		"no pods while it starts":   {edits: []edit{served, not(report.Ready, report.Provisioning), noPods}, want: "pending Provisioning false"},
+		"no pods while it starts":   {edits: []edit{served, not(report.Ready, cloud.Provisioning), noPods}, want: "pending Provisioning false"},
 		"no listener comes first":   {edits: []edit{served, not(report.Ready, cloud.PortNotServed), noPods}, want: "degraded PortNotServed true"},
 		"idle":                      {edits: []edit{served, idle}, want: "idle ScaledToZero false"},
 		"idle with pod targets":     {edits: []edit{served, noTargets, idle}, want: "idle ScaledToZero false"},

@@ -112,6 +112,7 @@ func TestANodesOwnPortThatAlreadyServesStaysOpenButNeverWidens(t *testing.T) {
 		r.warned(r.sync(spec), cloud.Unsupported, "SSH")
 
 		spec.SourceRanges = nil
+		r.sync(spec)
 		open, _ = r.opened(spec)
 		assert.Equal(r, "192.0.2.0/24", open["tcp:22"])
 		assert.Equal(r, everyone, open["tcp:80"])

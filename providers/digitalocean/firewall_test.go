@@ -83,6 +83,7 @@ func TestFirewallAdmitsOnlyWhatServicesAskFor(t *testing.T) {
 
 		annotate(ruled, values{"allow-rules": "oops", "type": "oops"})
 		ranged.SourceRanges, want["tcp:1"] = nil, everyone
+		r.sync(ranged)
 		open, _ = r.opened(all...)
 		assert.Equal(r, want, open, "a bad Service neither opens up nor holds the others back")
 
@@ -143,6 +144,7 @@ func TestFirewallOpensNothingNewForATakenLoadBalancer(t *testing.T) {
 				db.SourceRanges = prefixes("198.51.100.0/24")
 				lb := r.leftBehind(db, func(lb *dosim.LoadBalancer) {
 					lb.Firewall.Allow, lb.HealthCheck.Port = []string{"cidr:198.51.100.0/24"}, 30543
+					lb.ForwardingRules = []dosim.ForwardingRule{rule(tcp, 543, tcp, 543)}
 				})
 				r.leftBehind(unmanaged, func(lb *dosim.LoadBalancer) { lb.Name = "unmanaged" })
 

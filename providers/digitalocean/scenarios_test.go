@@ -381,15 +381,13 @@ func TestTheFirewallKeepsTheCheckedPortOpenUntilTheLoadBalancerHasChanged(t *tes
 		annotate(web, values{"size-unit": "150"})
 		_, err := r.once(web)
 		require.ErrorContains(r, err, "size_unit")
-		want := map[string]string{"tcp:80": everyone, "tcp:443": everyone, "tcp:8443": everyone, "tcp:10256": id,
-			"tcp:32000": id}
 		open, _ := r.opened(web)
-		assert.Equal(r, want, open)
+		assert.Equal(r, map[string]string{"tcp:80": everyone, "tcp:443": everyone, "tcp:10256": id, "tcp:32000": id}, open)
 
 		annotate(web, values{"size-unit": "2"})
 		r.sync(web)
 		open, _ = r.opened(web)
-		assert.Equal(r, lo.OmitByKeys(want, []string{"tcp:443", "tcp:10256"}), open)
+		assert.Equal(r, map[string]string{"tcp:80": everyone, "tcp:8443": everyone, "tcp:32000": id}, open)
 	})
 }
 

@@ -107,7 +107,7 @@ func (c *Controller) checkDrift(ctx context.Context, maxAge time.Duration) {
 	c.warn(c.state.Load())
 }
 
-// Open returns once the firewall admits what the Service asks for, as far as it can.
+// Open returns once the firewall admits the health check that the Service asks for, as far as it can.
 func (c *Controller) Open(ctx context.Context, service *corev1.Service) error {
 	err := c.syncUnless(ctx, func(s *state) bool { return same(s.tried[service.UID], service) })
 	s := c.state.Load()
@@ -127,7 +127,7 @@ func (c *Controller) Obstacles(service *corev1.Service) []cloud.Warning {
 	return c.state.Load().obstacles(service)
 }
 
-// LoadBalancerChanged closes, soon, the ports that only a load balancer's old settings used.
+// LoadBalancerChanged soon opens the ports of a load balancer's new settings, and closes those of its old ones.
 func (c *Controller) LoadBalancerChanged() {
 	c.currentAt.Store(new(time.Now().Add(c.readLag())))
 	c.queue.AddAfter(struct{}{}, batchDelay)

@@ -34,9 +34,7 @@ func Plan(
 	slices.SortFunc(services, func(a, b *corev1.Service) int { return cmp.Compare(a.UID, b.UID) })
 	var specs []cloud.Spec
 	for _, service := range services {
-		parsed := c.LoadBalancers.Read(service)
-		spec := parsed.Spec
-		spec.Refused = parsed.Refusal != nil
+		spec := c.LoadBalancers.Read(service).Spec
 		spec.MaxAge = maxAge
 		// A Service that was refused its load balancer must not get its ports either.
 		if spec.NodePortOnly || spec.OtherClass || len(spec.Published) > 0 {

@@ -35,7 +35,7 @@ func (s *state) obstacles(service *corev1.Service) []cloud.Warning {
 	if samePorts(s.applied[service.UID], service) {
 		var closed []cloud.Warning
 		for _, warning := range s.appliedWarnings[cloud.UID(service.UID)] {
-			if warning.Reason == cloud.PortNotServed {
+			if warning.Reason == cloud.PortNotServed || isWait(warning) {
 				closed = append(closed, warning)
 			}
 		}
@@ -49,8 +49,11 @@ func (s *state) obstacles(service *corev1.Service) []cloud.Warning {
 		cause := cloud.Explain(s.err).Message
 		return []cloud.Warning{cloud.Warnf(cloud.PortNotServed, "the node firewall could not be opened: %s", cause)}
 	}
-	return []cloud.Warning{cloud.Warnf(report.Provisioning, "the node firewall is not open yet")}
+	return []cloud.Warning{cloud.Warnf(cloud.Provisioning, "the node firewall is not open yet")}
 }
+
+// isWait reports whether the warning is for the status alone, and no cause for an Event.
+func isWait(warning cloud.Warning) bool { return warning.Reason == cloud.Provisioning }
 
 // same reports whether the two ask the same of the firewall. Either may be nil.
 func same(a, b *corev1.Service) bool {

@@ -26,10 +26,11 @@ func TestObstacles(t *testing.T) {
 
 	applied := map[types.UID]*corev1.Service{web.UID: web}
 	warnings := map[cloud.UID][]cloud.Warning{"web": {{Reason: cloud.NeedsUpgrade}, {Reason: cloud.PortNotServed}}}
+	waits := map[cloud.UID][]cloud.Warning{"web": {{Reason: cloud.Provisioning}}}
 	denied := cloud.Errorf(cloud.Denied, "denied")
 	throttled := cloud.Errorf(cloud.Throttled, "throttled")
 	closed := []cloud.Reason{cloud.PortNotServed}
-	waiting := []cloud.Reason{report.Provisioning}
+	waiting := []cloud.Reason{cloud.Provisioning}
 
 	for name, test := range map[string]struct {
 		state   state
@@ -39,6 +40,7 @@ func TestObstacles(t *testing.T) {
 		"open":                          {state{applied: applied}, web, nil},
 		"open, and a later sync failed": {state{applied: applied, err: denied}, web, nil},
 		"a port was left out":           {state{applied: applied, appliedWarnings: warnings}, web, closed},
+		"a port is not forwarded yet":   {state{applied: applied, appliedWarnings: waits}, web, waiting},
 		"a new annotation":              {state{applied: applied}, annotated, nil},
 		"a new port":                    {state{applied: applied}, newPort, waiting},
 		"a first address":               {state{applied: applied}, published, waiting},

@@ -142,7 +142,8 @@ func (c *Controller) tellAffected(ctx context.Context, made []cloud.Change, serv
 // warn gives each Service its Warnings, and the cluster those that concern no one Service.
 func (c *Controller) warn(s *state) {
 	for uid, service := range s.tried {
-		c.core.Events.Warn(service, topic, s.warnings[cloud.UID(uid)]...)
+		faults := slices.DeleteFunc(slices.Clone(s.warnings[cloud.UID(uid)]), isWait)
+		c.core.Events.Warn(service, topic, faults...)
 	}
 	general := s.warnings[""]
 	if s.failed() {

@@ -251,7 +251,7 @@ func (c *Controller) judges(service *corev1.Service) bool {
 	}
 	reason := cloud.Reason(ready.Reason)
 	exists := ready.Status == metav1.ConditionTrue || len(loadbalancer.Published(service)) > 0
-	return exists || reason == report.Provisioning || reason == cloud.NoTargets
+	return exists || reason == cloud.Provisioning || reason == cloud.NoTargets
 }
 
 // reset keeps the pools, which may have come before the conditions that go with them.
@@ -269,7 +269,7 @@ func factsOf(service *corev1.Service) facts {
 		local: service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 	}
 	if ready := report.Condition(service, report.Ready); ready != nil {
-		f.provisioning = cloud.Reason(ready.Reason) == report.Provisioning
+		f.provisioning = cloud.Reason(ready.Reason) == cloud.Provisioning
 		if ready.Status == metav1.ConditionTrue {
 			f.readyAt = cmp.Or(ready.LastTransitionTime.Time, time.Unix(0, 0))
 		}

@@ -235,7 +235,7 @@ func isListed(pod *pods.Pod, found []*pods.Slice) bool {
 // isServing reports whether Mooring has a load balancer for the Service that clients can use.
 func (c *Controller) isServing(service *corev1.Service) bool {
 	ready := report.Condition(service, report.Ready)
-	if ready != nil && ready.Reason == string(report.Provisioning) {
+	if ready != nil && ready.Reason == string(cloud.Provisioning) {
 		return false
 	}
 	return c.core.LoadBalancers.Wants(service) &&

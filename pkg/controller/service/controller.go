@@ -45,12 +45,12 @@ const (
 
 // Firewall is one that all Services share, on the Nodes.
 type Firewall interface {
-	// Open returns once the Service's ports are open, as far as they can be. An error
+	// Open returns once the Service's health check is admitted, as far as it can be. An error
 	// means that its load balancer should not change yet.
 	Open(ctx context.Context, service *corev1.Service) error
 	// Obstacles says why the firewall keeps out the Service's traffic, if it does.
 	Obstacles(service *corev1.Service) []cloud.Warning
-	// LoadBalancerChanged says that ports which a load balancer used may be free.
+	// LoadBalancerChanged says that a load balancer may have other ports or clients.
 	LoadBalancerChanged()
 }
 
