@@ -79,10 +79,8 @@ func (a *attacher) readGroups(ctx context.Context) ([]cloud.Problem, error) {
 }
 
 // mayHaveJoined asks for more than the grant, since a group may be granted while something else still fills it.
-// Without a status, as after a crash in the first sync, a rule of the Service's own must do.
 func (a *attacher) mayHaveJoined(group cloud.TargetGroup) bool {
-	return a.memory.groups[group.Pool.ID] != nil || slices.ContainsFunc(a.Spec.Joined, group.Is) ||
-		!a.Spec.WasAttached && a.traces.NodeRules
+	return a.memory.groups[group.Pool.ID] != nil || slices.ContainsFunc(a.Spec.Joined, group.Is)
 }
 
 // addNamed takes one entry of the annotation, or refuses it.

@@ -180,6 +180,9 @@ func Interleavings(t *testing.T, newTestCloud cloudtest.Factory) {
 	if targetsPods(newTestCloud(t)) {
 		maps.Copy(cases, podInterleavings)
 	}
+	if canAttach(newTestCloud(t)) {
+		maps.Copy(cases, attachInterleavings())
+	}
 	for name, run := range cases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -3,13 +3,10 @@ package loadbalancer
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"mooring.dev/mooring/cloud"
@@ -23,14 +20,6 @@ const (
 	maxTargetGroups = 50
 	// maxGroupName is longer than any target group's ARN.
 	maxGroupName = 200
-)
-
-// The reasons of the condition LoadBalancerAttached. They also tell those who cannot ask the cloud,
-// such as the webhook, what the groups hold.
-const (
-	attachedToPods  = "Pods"
-	attachedToNodes = "Nodes"
-	notAttached     = "NoTargetGroup"
 )
 
 var (
@@ -71,14 +60,9 @@ func readAttachment(service *corev1.Service, reader *annotation.Reader, spec *cl
 	spec.TargetGroups, _ = targetGroupsKey.Get(reader)
 	if condition := report.Condition(service, report.Attached); condition != nil {
 		spec.WasAttached = true
-		for _, match := range listedGroup.FindAllStringSubmatch(condition.Message, -1) {
-			spec.Joined = append(spec.Joined, match[1])
-		}
+		spec.Joined = listedGroups(condition.Message)
 	}
 }
-
-// listedGroup finds the names that describeGroup has written. Every later release must read them.
-var listedGroup = regexp.MustCompile(`(?:leaving|:) target group ([^ ;]+)`)
 
 // attachedDestination returns what the Service's groups were last seen to hold. Until they have been
 // seen, it goes by what the Service asks for.
@@ -104,69 +88,6 @@ func targetsPods(spec cloud.Spec, pools []cloud.PoolInfo) bool {
 	return slices.ContainsFunc(pools, func(pool cloud.PoolInfo) bool {
 		return pool.Attached && pool.Holds == cloud.PodTargets
 	})
-}
-
-// attachedStatus is what a plan says about the condition LoadBalancerAttached.
-type attachedStatus struct {
-	// groups describes each group that holds the Service's targets.
-	groups []string
-	pods   bool
-	// over means that the Service neither names a group nor has targets in one.
-	over bool
-}
-
-func attachedStatusOf(plan *ServicePlan) *attachedStatus {
-	if plan.Attachment == nil {
-		return nil
-	}
-	status := &attachedStatus{over: !plan.Spec.Attaches && !plan.IsAttached()}
-	for _, group := range plan.Attachment.Groups {
-		status.pods = status.pods || group.Pool.Info().Holds == cloud.PodTargets
-		status.groups = append(status.groups, describeGroup(group))
-	}
-	return status
-}
-
-func describeGroup(group *reconcile.AttachedGroup) string {
-	text := "target group " + group.Name
-	if group.LoadBalancer != nil {
-		text += " of load balancer " + group.LoadBalancer.Label()
-	}
-	if group.Leaving {
-		return "leaving " + text
-	}
-	return fmt.Sprintf("port %d: %s", group.Ports[0].Port, text)
-}
-
-// setAttached keeps the condition for as long as the Service may have the address of someone else's load
-// balancer. Tenants cannot write it, so it also keeps that address from passing for proof in an adoption.
-func (s Status) setAttached(service *corev1.Service) {
-	attached := s.attached
-	last := report.Condition(service, report.Attached)
-	condition := metav1.Condition{Type: string(report.Attached), ObservedGeneration: service.Generation}
-	switch {
-	case attached == nil || len(attached.groups) == 0 && last == nil:
-		return
-	case attached.over && len(s.ingress) > 0:
-		report.RemoveConditions(service, report.Attached)
-		return
-	case len(attached.groups) == 0:
-		condition.Status = metav1.ConditionFalse
-		condition.Reason = notAttached
-		condition.Message = "Mooring updates no target group for the Service"
-		if last.Reason == attachedToPods {
-			// Its pods may still be registered, and need their shutdown delay.
-			condition.Reason = attachedToPods
-		}
-	default:
-		condition.Status = metav1.ConditionTrue
-		condition.Reason = attachedToNodes
-		condition.Message = strings.Join(attached.groups, "; ")
-		if attached.pods {
-			condition.Reason = attachedToPods
-		}
-	}
-	meta.SetStatusCondition(&service.Status.Conditions, condition)
 }
 
 // scopeOf returns the scope of all that goes with the Service.

@@ -68,6 +68,8 @@ type Memory struct {
 	lastCreate, lastWrite time.Time
 	// lastTargetWrite is when a whole sync last changed targets, which lastWrite leaves out.
 	lastTargetWrite time.Time
+	// joiningSince is when a sync began to wait for the status to list a target group.
+	joiningSince time.Time
 }
 
 // HasPools reports whether the load balancer's target pools are known.
@@ -91,6 +93,8 @@ type Result struct {
 
 	// Pending is how soon the cloud may have finished, or a change may take its next step.
 	Pending time.Duration
+	// AwaitsStatus means that a sync changed nothing, because the Service must first get its Status.
+	AwaitsStatus bool
 	// NextStep is how soon a replacement may take its next step. That can be hours away.
 	NextStep time.Duration
 	// StaleUntil is set if the pass read the cloud so soon after a write that the reads may

@@ -97,6 +97,14 @@ func (p *pass) converge(ctx context.Context) (Status, Result) {
 		waiting := Status{Pending: true, waitingFor: "the adoption waits for kube-proxy to open the Service's ports"}
 		return waiting, Result{Pending: delay, AskedCloud: true}
 	}
+	if delay := p.joinDelay(plan); delay > 0 {
+		waiting := Status{
+			Pending:    true,
+			waitingFor: "the target groups are listed in the status before they get targets",
+			attached:   attachedStatusOf(plan),
+		}
+		return waiting, Result{Pending: delay, AwaitsStatus: true, AskedCloud: true}
+	}
 	status, result := p.applyPlan(ctx, plan)
 	if !plan.Adopting || status.Err != nil || len(status.ingress) == 0 {
 		return status, result

@@ -57,12 +57,21 @@ func (l *LoadBalancer) run(
 	return result
 }
 
+// sync does not wait for a condition, because the framework stores none.
+func (l *LoadBalancer) sync(ctx context.Context, service *corev1.Service, nodes []*corev1.Node) loadbalancer.Result {
+	r := l.run(ctx, l.reconciler.Sync, service, nodes)
+	if r.AwaitsStatus {
+		return l.run(ctx, l.reconciler.Sync, r.Memory.Status.AppliedTo(service), nodes)
+	}
+	return r
+}
+
 // EnsureLoadBalancer brings the load balancer up to date. While the cloud is busy, or is still
 // at work and the Service has no address to show, the error is a *api.RetryError.
 func (l *LoadBalancer) EnsureLoadBalancer(
 	ctx context.Context, _ string, service *corev1.Service, nodes []*corev1.Node,
 ) (*corev1.LoadBalancerStatus, error) {
-	r := l.run(ctx, l.reconciler.Sync, service, nodes)
+	r := l.sync(ctx, service, nodes)
 	status := &r.Memory.Status.AppliedTo(service).Status.LoadBalancer
 	switch {
 	case r.Memory.Status.ManagedBy == cloud.Elsewhere:
@@ -80,7 +89,7 @@ func (l *LoadBalancer) UpdateLoadBalancer(
 ) error {
 	r := l.run(ctx, l.reconciler.UpdateTargets, service, nodes)
 	if r.NeedsSync != "" {
-		r = l.run(ctx, l.reconciler.Sync, service, nodes)
+		r = l.sync(ctx, service, nodes)
 	}
 	return r.Err
 }
