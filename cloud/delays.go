@@ -33,7 +33,7 @@ func (d Delays) Apply(pool PoolInfo) PoolInfo {
 	return pool
 }
 
-// Scaled returns a wait of Mooring's own, such as a margin, at the cluster's scale.
+// Scaled returns a wait for the cloud at the cluster's scale. A wait for Kubernetes or for a client is never scaled.
 func (d Delays) Scaled(wait time.Duration) time.Duration {
 	return time.Duration(float64(wait) * cmp.Or(d.Scale, 1))
 }

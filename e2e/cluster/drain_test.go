@@ -116,8 +116,7 @@ func testAutoscalerBusy(t *testing.T, n *nodeCase) {
 func testKarpenterBusy(t *testing.T, n *nodeCase) {
 	spread, onNode := n.expose(t, n.kind, "cluster"), n.expose(t, n.kind, "local", policy(local))
 	n.deployOnNode(t, spread.Name, 2)
-	// Two pods of a Local Service that leave one Node some time apart are a forced gap.
-	n.deployOnNode(t, onNode.Name, 1)
+	n.deployOnNode(t, onNode.Name, 2)
 	spread.AwaitServing(t, n.allNodes()...)
 	onNode.AwaitServing(t, n.node.Address)
 	n.removeWithoutLoss(t, karpenter)

@@ -26,7 +26,7 @@ type restart struct {
 	kind    string
 	service cluster.Change
 	pod     []podChange
-	// longestSleep, unless zero, is the most that a pod may be made to sleep, in the cloud's time.
+	// longestSleep, unless zero, is the most that a pod may be made to sleep.
 	longestSleep time.Duration
 }
 
@@ -36,7 +36,7 @@ func restarts(c *cluster.Cluster) map[string]restart {
 		// The sidecar sleeps for long enough, and the app does not.
 		"beside-sidecar": {
 			kind: "deployment", service: targets("pods"),
-			pod: []podChange{sleeps(5 * time.Second), withSidecar(c.Scaled(206 * time.Second))},
+			pod: []podChange{sleeps(5 * time.Second), withSidecar(c.Scaled(180*time.Second) + 26*time.Second)},
 		},
 		"native-sidecar": {kind: "deployment", service: targets("pods"), pod: []podChange{servesFromSidecar}},
 		"nginx-sleep": {
@@ -76,7 +76,7 @@ func testRestarts(t *testing.T, c *cluster.Cluster) {
 			}))
 			if test.longestSleep > 0 {
 				sleep := c.Pods(t, name)[0].Spec.Containers[0].Lifecycle.PreStop.Sleep.Seconds
-				require.LessOrEqual(t, time.Duration(sleep)*time.Second, c.Scaled(test.longestSleep))
+				require.LessOrEqual(t, time.Duration(sleep)*time.Second, test.longestSleep)
 			}
 			c.Kubectl(t, "delete", test.kind+"/"+name, "--wait=false")
 		})

@@ -23,7 +23,7 @@ import (
 	"mooring.dev/mooring/e2e/cluster/load"
 )
 
-// AWS runs at half speed here. Mooring's margins shrink with the cloud's delays, but kube-proxy gets no faster.
+// AWS's delays are halved here. Pods start no faster, so shorter ones would leave them too little time.
 func TestRolloutsOnAWS(t *testing.T) {
 	cluster.RunAtOnce(t, &cluster.AWS{TimeScale: 0.5}, testRollouts)
 }

@@ -22,7 +22,7 @@ type Delays struct {
 	Deregistration *metav1.Duration `json:"deregistration,omitempty" doc:"Until a removed target gets no new connections. Default: 180s for an NLB, 10s for a classic load balancer, 5s on DigitalOcean."`
 	Unhealthy      *metav1.Duration `json:"unhealthy,omitempty" doc:"Until a target that has turned unhealthy gets no new connections. Default: 40s for an NLB, else 0s."`
 	DNS            *metav1.Duration `json:"dns,omitempty" doc:"How long clients keep the address of a zone that has left DNS. Default: 60s on AWS. It has no effect on DigitalOcean."`
-	Scale          *float64         `json:"scale,omitempty" doc:"Multiplies these four, the time allowed for health checks, and Mooring's margins. Below 1 it is only for simulated clouds. Default: 1."`
+	Scale          *float64         `json:"scale,omitempty" doc:"Multiplies these four, and the time allowed for health checks. The time allowed for kube-proxy, for a failover and for a Node's last requests stays the same. Below 1 it is only for simulated clouds. Default: 1."`
 }
 
 // Model returns the delays as providers take them.

@@ -13,8 +13,9 @@ import (
 const (
 	// lastRequests is the time that a Node's last connections get to finish.
 	lastRequests = 10 * time.Second
-	// failover is how long a new leader may take to deregister a Node.
-	failover = 25 * time.Second
+	// Failover is how long Mooring may take to deregister a target. It covers a leader that
+	// crashes just then, whose lease lasts 15 s.
+	Failover = 25 * time.Second
 )
 
 // Departures is what one load balancer needs of the Nodes that are leaving or being drained.
@@ -68,11 +69,11 @@ func (p *Planner) ExpectedDepartures(service *corev1.Service) Departures {
 func departuresFor(pools ...cloud.PoolInfo) Departures {
 	departures := Departures{HasPools: len(pools) > 0}
 	for _, pool := range pools {
-		delay := pool.DeregistrationDelay + pool.Scaled(lastRequests)
+		delay := pool.DeregistrationDelay + lastRequests
 		// The replacement's health is polled less often as the wait grows.
 		replacing := pool.TimeToHealthy() * 3 / 2
 		departures.Delay = max(departures.Delay, delay)
-		departures.Limit = max(departures.Limit, pool.Scaled(failover)+replacing+delay)
+		departures.Limit = max(departures.Limit, Failover+replacing+delay)
 	}
 	return departures
 }
@@ -84,16 +85,12 @@ func (s Selection) departures(targets *reconcile.Targets) Departures {
 	}
 	holdsNodes := targets.Holds(cloud.InstanceTargets) || targets.Holds(cloud.NodeAddressTargets)
 	kept := targets.KeptNodes()
-	var margin time.Duration
-	for _, pool := range targets.Pools() {
-		margin = pool.Scaled(lastRequests)
-	}
 
 	departures.Nodes = make(map[string]Departure, len(s.leaving.stages))
 	for name, stage := range s.leaving.stages {
 		departure := Departure{Stage: stage}
 		if end := targets.TrafficEnds(name); !end.IsZero() {
-			departure.TrafficEnds = end.Add(margin)
+			departure.TrafficEnds = end.Add(lastRequests)
 		}
 		switch {
 		case kept.Has(name):

@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,7 +19,7 @@ type leavingNodes struct {
 	// going are those that should stop getting the Service's traffic.
 	going sets.Set[string]
 	// serving and emptied are for a Local Service. Both kinds stay registered, even with the label
-	// that excludes them. An emptied Node has no ready pod, and is not registered again.
+	// that excludes them. An emptied Node is losing its pods, and is not registered again.
 	serving, emptied sets.Set[string]
 }
 
@@ -70,7 +71,12 @@ func (p *Planner) sortLocal(
 		switch {
 		case excluded && !placed.any.Has(name):
 			// The label applies as usual.
-		case servedElsewhere && (placed.daemons.Has(name) || excluded && ready):
+		case servedElsewhere && placed.daemons.Has(name):
+			leaving.going.Insert(name)
+		case servedElsewhere && excluded && placed.longStopping.Has(name):
+			// A deregistration that begins now would outlast that pod's sleep.
+			leaving.emptied.Insert(name)
+		case servedElsewhere && excluded && ready:
 			leaving.going.Insert(name)
 		case ready || !servedElsewhere && !excluded:
 			leaving.serving.Insert(name)
@@ -87,6 +93,8 @@ type placement struct {
 	any, ready sets.Set[string]
 	// daemons are those of the leaving Nodes on which a DaemonSet runs one.
 	daemons sets.Set[string]
+	// longStopping are those on which one has used up the part of its sleep that allows for Mooring to act.
+	longStopping sets.Set[string]
 }
 
 func (p *Planner) placement(
@@ -96,7 +104,12 @@ func (p *Planner) placement(
 	if err != nil {
 		return placement{}, err
 	}
-	placed := placement{any: sets.New[string](), ready: sets.New[string](), daemons: sets.New[string]()}
+	placed := placement{
+		any:          sets.New[string](),
+		ready:        sets.New[string](),
+		daemons:      sets.New[string](),
+		longStopping: sets.New[string](),
+	}
 	onLeaving := sets.New[string]()
 	for _, slice := range found {
 		for _, listed := range slice.Endpoints {
@@ -116,6 +129,9 @@ func (p *Planner) placement(
 	for _, pod := range named {
 		if pod.Daemon {
 			placed.daemons.Insert(pod.Node)
+		}
+		if pod.StoppingFor(time.Now()) > Failover {
+			placed.longStopping.Insert(pod.Node)
 		}
 	}
 	return placed, err

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 )
 
 const (
@@ -64,6 +65,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 	}
 	p.CreationTimestamp = pod.CreationTimestamp
 	p.DeletionTimestamp = pod.DeletionTimestamp
+	p.DeletionGracePeriodSeconds = pod.DeletionGracePeriodSeconds
 	p.ContainersReadyAt = containersReadyAt(pod)
 	p.Daemon = IsDaemon(pod)
 	p.readGates(pod)
@@ -152,6 +154,15 @@ func (p *Pod) DeepCopyObject() runtime.Object { return p }
 
 // Terminating reports whether the pod has been asked to stop.
 func (p *Pod) Terminating() bool { return p.DeletionTimestamp != nil }
+
+// StoppingFor returns how much of its grace period the pod has used. It is zero outside that period.
+func (p *Pod) StoppingFor(now time.Time) time.Duration {
+	if !p.Terminating() || now.After(p.DeletionTimestamp.Time) {
+		return 0
+	}
+	grace := time.Duration(ptr.Deref(p.DeletionGracePeriodSeconds, 0)) * time.Second
+	return max(0, grace-p.DeletionTimestamp.Sub(now))
+}
 
 // HasAddress reports whether the pod has the address, and has not ended.
 func (p *Pod) HasAddress(address netip.Addr) bool { return slices.Contains(p.IPs, address) }

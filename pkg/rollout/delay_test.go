@@ -39,6 +39,10 @@ func TestTheDelayCoversHowTheLoadBalancerStopsSending(t *testing.T) {
 		"Local, checked on the node port":      {local, pool(0, 2, 0, 0), 155 * s},
 	} {
 		assert.Equal(t, test.want, shutdownDelay(test.spec, test.pool), name)
-		assert.Equal(t, test.want/4, shutdownDelay(test.spec, cloud.Delays{Scale: 0.25}.Apply(test.pool)), name)
 	}
+
+	halved := cloud.Delays{Scale: 0.5}
+	assert.Equal(t, 10*s, shutdownDelay(cloud.Spec{}, halved.Apply(nlb)), "kube-proxy is no faster")
+	assert.Equal(t, (25+50)*s, shutdownDelay(pods, halved.Apply(nlb)), "nor is a failover")
+	assert.Equal(t, (10+50)*s, shutdownDelay(local, halved.Apply(pool(31000, 20, 0, 0))), "health checks are")
 }

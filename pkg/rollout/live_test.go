@@ -71,16 +71,20 @@ func TestTheDelayFollowsTheLiveLoadBalancer(t *testing.T) {
 
 func TestAShorterLiveDelayHoldsOnlyWhileTheServiceIsUnchanged(t *testing.T) {
 	planner, service := newPlanner(t), localService()
+	_, err := planner.Settings.Driver.Resolve(cloud.Environment{Delays: cloud.Delays{Deregistration: new(time.Minute)}})
+	require.NoError(t, err)
+	planner.Backend, err = planner.Settings.Driver.Open(t.Context(), cloud.Unobserved)
+	require.NoError(t, err)
 	quick := planner.Read(service).Pool
-	quick.TimeScale = 0.2
+	quick.DeregistrationDelay = 0
 	RecordLive(planner, service, []cloud.PoolInfo{quick})
-	assert.Equal(t, 5*time.Second, followLive(service, timing{delay: 25 * time.Second}).delay)
+	assert.Equal(t, 25*time.Second, followLive(service, timing{delay: 85 * time.Second}).delay)
 	assert.Equal(t, 205*time.Second, followLive(service, timing{delay: 205 * time.Second}).delay)
 
 	service.Annotations["mooring.dev/targets"] = "pods"
 	RecordLive(planner, service, []cloud.PoolInfo{quick})
 	needs, _ := Of(planner, service)
-	assert.EqualValues(t, 25, needs.seconds(), "the pool for its pods is still to come")
+	assert.EqualValues(t, 85, needs.seconds(), "the pool for its pods is still to come")
 }
 
 func TestAPodIsPreparedForAServiceThatItNames(t *testing.T) {

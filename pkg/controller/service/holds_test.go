@@ -254,6 +254,42 @@ func TestLeavingNodeWithTheOnlyLocalPodStaysDespiteItsLabel(t *testing.T) {
 	}, withHolds)
 }
 
+// The Node has both pods. One is evicted, and the other waits for its replacement.
+func TestLeavingNodeIsDeregisteredOnlyIfThatEndsWithinItsLocalPodsSleep(t *testing.T) {
+	const grace = 235 * time.Second
+	for name, test := range map[string]struct {
+		podStart time.Duration
+		want     []string
+	}{
+		"a quick replacement": {10 * time.Second, []string{"second"}},
+		"a slow replacement":  {40 * time.Second, []string{"first", "second"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inCluster(t, func(c *cluster) {
+				c.join("second", "a")
+				c.podOn("first", "web-1", "192.168.0.1")
+				c.create("web", toLocal)
+				c.editNode("first", excludedAndCordoned)
+				c.runPod("web-2", "192.168.0.2", func(pod *corev1.Pod) {
+					pod.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(grace)))
+					pod.DeletionGracePeriodSeconds = new(int64(grace.Seconds()))
+				})
+				c.listOn("first", "web-2", "192.168.0.2", false, true)
+
+				time.Sleep(test.podStart)
+				c.podOn("second", "web-3", "192.168.0.3")
+				time.Sleep(2 * time.Minute)
+				c.Equal(test.want, c.targets())
+
+				slices := c.client.DiscoveryV1().EndpointSlices("default")
+				c.NoError(slices.Delete(c.t.Context(), "web-2", metav1.DeleteOptions{}))
+				time.Sleep(pause)
+				c.Equal([]string{"second"}, c.targets(), "the label applies once that pod has gone")
+			}, withHolds)
+		})
+	}
+}
+
 func TestDaemonSetsPodOnALeavingNodeIsDeregisteredAndHeld(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.join("second", "a")
