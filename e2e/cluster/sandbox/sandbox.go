@@ -119,10 +119,12 @@ func run(t *testing.T, root string, wait time.Duration, body func(t *testing.T))
 		// The keeper itself may have been killed.
 		t.Fatal(errors.Join(err, removeAbandonedCgroups()))
 	}
-	if os.Getenv("KEEP_LOGS") == "" {
+	if !keepsLogs() {
 		require.NoError(t, os.RemoveAll(logs))
 	}
 }
+
+func keepsLogs() bool { return os.Getenv("KEEP_LOGS") != "" }
 
 // testFlags select this test, and whichever of its subtests the user chose.
 func testFlags(t *testing.T) []string {
@@ -133,7 +135,11 @@ func testFlags(t *testing.T) []string {
 	// Subtests mostly wait, so their number need not follow the number of cores.
 	flags := []string{
 		"-test.run=" + pattern, "-test.skip=" + flag.Lookup("test.skip").Value.String(),
-		"-test.v", "-test.parallel=100",
+		"-test.parallel=100",
+	}
+	if keepsLogs() {
+		// Otherwise only what fails is printed, and so is easy to find.
+		flags = append(flags, "-test.v")
 	}
 	if deadline, ok := t.Deadline(); ok {
 		// The sandbox times out first, because its stacks are the ones that help.
