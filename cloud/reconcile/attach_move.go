@@ -62,13 +62,13 @@ func keepStart(before, now time.Time) time.Time {
 	if now.IsZero() {
 		return now
 	}
-	return earliest(before, now)
+	return cloud.Earliest(before, now)
 }
 
 // poll asks for another plan, because something other than the clock must happen first.
 func (a *attacher) poll(since time.Time, format string, args ...any) {
 	a.memory.waitingSince = time.Now()
-	waited := time.Since(earliest(since, a.memory.waitingSince))
+	waited := time.Since(cloud.Earliest(since, a.memory.waitingSince))
 	a.waitFor(min(max(waited/4, fastestMovePoll), slowestMovePoll), format, args...)
 }
 
@@ -171,7 +171,7 @@ func (a *attacher) planOwnRemoval(ctx context.Context, polled time.Time) error {
 		return nil
 	}
 
-	a.memory.ownLeftAt = earliest(a.memory.ownLeftAt, time.Now())
+	a.memory.ownLeftAt = cloud.Earliest(a.memory.ownLeftAt, time.Now())
 	if left := time.Until(a.memory.ownLeftAt.Add(a.Spec.Overlap)); left > 0 {
 		a.Later = append(a.Later, cloud.Change{Action: cloud.Delete, Subject: name + ", after the overlap"})
 		a.waitFor(left, "the Service's own %s at %s serves on for %s",
@@ -235,7 +235,7 @@ func (a *attacher) planDeparture(ctx context.Context, group *AttachedGroup, poll
 		a.poll(polled, "target group %s keeps the Service's targets until %s", group.Name, obstacle)
 		return nil
 	}
-	memory.leftAt = earliest(memory.leftAt, time.Now())
+	memory.leftAt = cloud.Earliest(memory.leftAt, time.Now())
 	overlap := a.overlapOf(group)
 	if left := time.Until(memory.leftAt.Add(overlap)); left > 0 {
 		a.Later = append(a.Later, removal)

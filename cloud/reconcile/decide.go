@@ -242,7 +242,7 @@ func (plan *poolPlan) removeReplaced(old []cloud.RegisteredTarget, otherPods map
 			plan.reliesOnHealth = true
 			continue
 		}
-		plan.keptUntil = earliest(plan.keptUntil, deadline)
+		plan.keptUntil = cloud.Earliest(plan.keptUntil, deadline)
 		if works(target.Health) {
 			keptWorking = append(keptWorking, target.TargetRef)
 		} else {
@@ -324,11 +324,3 @@ func (plan *poolPlan) hasChanges() bool { return len(plan.add)+len(plan.remove) 
 
 // works takes a target of which the cloud says nothing for one that works.
 func works(health cloud.Health) bool { return health == cloud.Healthy || health == cloud.Unreported }
-
-// earliest ignores zero times.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}

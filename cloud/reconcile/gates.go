@@ -116,7 +116,7 @@ func alignPoll(latest time.Time) time.Time {
 func (g *gates) pollAt() time.Time {
 	var at time.Time
 	for _, pod := range g.awaited {
-		at = earliest(at, pod.pollAt)
+		at = cloud.Earliest(at, pod.pollAt)
 	}
 	return at
 }

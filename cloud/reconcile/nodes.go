@@ -31,7 +31,7 @@ func (j *joiningNodes) observe(plan *poolPlan) {
 	if plan.view.local && plan.pool.info.Holds != cloud.PodTargets {
 		for _, target := range plan.staying {
 			if target.Health == cloud.Initial {
-				j.insert(earliest(before[target.TargetRef], plan.now), target.TargetRef)
+				j.insert(cloud.Earliest(before[target.TargetRef], plan.now), target.TargetRef)
 			}
 		}
 	}
@@ -47,7 +47,7 @@ func (j *joiningNodes) noteAdds(plan *poolPlan) {
 	if len(j.awaited) == 0 {
 		j.since = time.Time{}
 	} else {
-		j.since = earliest(j.since, plan.now)
+		j.since = cloud.Earliest(j.since, plan.now)
 	}
 }
 

@@ -15,11 +15,7 @@ import (
 	"mooring.dev/mooring/pkg/render"
 )
 
-const (
-	// sharedReads lets all Services use one listing of the account.
-	sharedReads       = time.Minute
-	inspectionsAtOnce = 32
-)
+const inspectionsAtOnce = 32
 
 // paths reports the routes, network ACLs and certificates that keep clients from a load balancer,
 // or soon will. The Services have been read.
@@ -40,7 +36,7 @@ func (r *Report) paths(ctx context.Context, c *core.Core) {
 	inspections.SetLimit(inspectionsAtOnce)
 	for i, service := range services {
 		inspections.Go(func() error {
-			inspection, err := c.LoadBalancers.Inspect(ctx, service, nodes, sharedReads)
+			inspection, err := c.LoadBalancers.Inspect(ctx, service, nodes, loadbalancer.CommandMaxAge)
 			found[i] = health.FromInspection(inspection, time.Now())
 			if err != nil {
 				found[i] = []cloud.PathFinding{{Step: cloud.StepRoute, Verdict: cloud.Untested, Detail: err.Error()}}

@@ -107,7 +107,7 @@ func (w *walk) nodeFirewall(ctx context.Context) {
 		w.untested(cloud.StepFirewall, err)
 		return
 	}
-	plan, _, err := firewall.Plan(ctx, w.Core, firewaller, sharedReads)
+	plan, _, err := firewall.Plan(ctx, w.Core, firewaller, loadbalancer.CommandMaxAge)
 	if err != nil {
 		w.untested(cloud.StepFirewall, err)
 		return

@@ -163,7 +163,7 @@ func (d *Describer) plan(ctx context.Context, service *corev1.Service) (*loadbal
 		return nil, err
 	}
 	d.Core.Handover.AssumeStopped()
-	options := loadbalancer.PlanOptions{MaxAge: sharedReads}
+	options := loadbalancer.PlanOptions{MaxAge: loadbalancer.CommandMaxAge}
 	plan := d.Core.LoadBalancers.PlanService(ctx, service, nodes, options)
 	if plan.Spec.Targets == nil {
 		// It did not get as far as the Nodes.

@@ -3,17 +3,14 @@ package describe
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/pkg/loadbalancer"
 )
-
-// sharedReads lets the parts of a description use one listing of the account.
-const sharedReads = time.Minute
 
 // reading is one load balancer, as Find showed it.
 type reading struct {
@@ -29,7 +26,7 @@ func (d *Describer) read(ctx context.Context, loadBalancer cloud.Resource) (*rea
 		Cluster:   d.Core.Identity.Cluster,
 		Service:   loadBalancer.Service,
 		Settings:  cloud.Settings{Adopt: loadBalancer.ID},
-		ReadHints: cloud.ReadHints{MaxAge: sharedReads},
+		ReadHints: cloud.ReadHints{MaxAge: loadbalancer.CommandMaxAge},
 	}
 	spec.Service.UID = cmp.Or(spec.Service.UID, cloud.UID(uuid.Nil.String()))
 	found, err := d.Core.Backend.Find(ctx, spec)

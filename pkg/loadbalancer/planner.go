@@ -50,6 +50,9 @@ type ServicePlan struct {
 	listingAge time.Duration
 }
 
+// CommandMaxAge lets all that one command plans use one listing of the account.
+const CommandMaxAge = time.Minute
+
 // PlanOptions change how a plan is made. The zero value plans everything from fresh reads.
 type PlanOptions struct {
 	// MaxAge is how old a shared read may be.

@@ -3,7 +3,6 @@ package preview
 import (
 	"context"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,9 +14,6 @@ import (
 	"mooring.dev/mooring/pkg/loadbalancer"
 )
 
-// sharedReads lets all Services use one listing of the account.
-const sharedReads = time.Minute
-
 // planServices plans the Services on the snapshot's Nodes. With alone, each reads only its own load balancer.
 func planServices(ctx context.Context, c *core.Core, services []*corev1.Service, alone bool) ([]Entry, error) {
 	nodes, err := c.Nodes.List(labels.Everything())
@@ -25,7 +21,7 @@ func planServices(ctx context.Context, c *core.Core, services []*corev1.Service,
 		return nil, err
 	}
 	c.Handover.AssumeStopped()
-	options := loadbalancer.PlanOptions{MaxAge: sharedReads, Alone: alone}
+	options := loadbalancer.PlanOptions{MaxAge: loadbalancer.CommandMaxAge, Alone: alone}
 	entries := planEach(ctx, services, func(service *corev1.Service) Entry {
 		return planService(ctx, c, service, nodes, options)
 	})

@@ -2,7 +2,6 @@ package health
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,23 +80,11 @@ func (c *Controller) removeConditions(ctx context.Context, service *corev1.Servi
 }
 
 // patchConditions names only the given conditions, because the Service controller may be writing
-// the others at this moment. A resourceVersion that is not empty must still be the Service's.
+// the others at this moment.
 func patchConditions[T metav1.Condition | removal](
 	ctx context.Context, c *Controller, service *corev1.Service, resourceVersion string, conditions ...T,
 ) error {
-	var patch struct {
-		Metadata struct {
-			UID             types.UID `json:"uid"`
-			ResourceVersion string    `json:"resourceVersion,omitempty"`
-		} `json:"metadata"`
-		Status struct {
-			Conditions []T `json:"conditions"`
-		} `json:"status"`
-	}
-	patch.Metadata.UID = service.UID
-	patch.Metadata.ResourceVersion = resourceVersion
-	patch.Status.Conditions = conditions
-	body, err := json.Marshal(patch)
+	body, err := report.ConditionsPatch(service.UID, resourceVersion, conditions...)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package readiness
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,17 +24,6 @@ const (
 	reasonChecked     openReason = "CheckedByLoadBalancer"
 )
 
-// conditionsPatch is a strategic merge patch. The UID keeps it from a namesake.
-type conditionsPatch struct {
-	Metadata struct {
-		UID             types.UID `json:"uid"`
-		ResourceVersion string    `json:"resourceVersion,omitempty"`
-	} `json:"metadata"`
-	Status struct {
-		Conditions []gateCondition `json:"conditions"`
-	} `json:"status"`
-}
-
 // gateCondition always has a message, so that opening a gate clears the one that said why it was closed.
 type gateCondition struct {
 	Type               corev1.PodConditionType `json:"type"`
@@ -45,8 +33,8 @@ type gateCondition struct {
 	LastTransitionTime metav1.Time             `json:"lastTransitionTime"`
 }
 
-func (c *Controller) patch(ctx context.Context, pod *pods.Pod, patch conditionsPatch) error {
-	body, err := json.Marshal(patch)
+func (c *Controller) patch(ctx context.Context, pod *pods.Pod, resourceVersion string, gates []gateCondition) error {
+	body, err := report.ConditionsPatch(pod.UID, resourceVersion, gates...)
 	if err != nil {
 		return err
 	}
@@ -61,17 +49,16 @@ func (c *Controller) open(
 	if len(gates) == 0 {
 		return nil
 	}
-	var patch conditionsPatch
-	patch.Metadata.UID = pod.UID
+	var conditions []gateCondition
 	for _, gate := range gates {
-		patch.Status.Conditions = append(patch.Status.Conditions, gateCondition{
+		conditions = append(conditions, gateCondition{
 			Type:               gate,
 			Status:             corev1.ConditionTrue,
 			Reason:             string(reason),
 			LastTransitionTime: metav1.Now(),
 		})
 	}
-	err := c.patch(ctx, pod, patch)
+	err := c.patch(ctx, pod, "", conditions)
 	if err == nil || apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -75,17 +75,15 @@ func (c *Controller) explain(ctx context.Context, pod *pods.Pod, why cloud.Warni
 		return nil
 	}
 
-	var patch conditionsPatch
-	patch.Metadata.UID = pod.UID
-	// The cache may not show yet that a gate has been opened, and it must never be closed again.
-	patch.Metadata.ResourceVersion = pod.ResourceVersion
+	var conditions []gateCondition
 	for _, gate := range pod.ClosedGates {
-		patch.Status.Conditions = append(patch.Status.Conditions, gateCondition{
+		conditions = append(conditions, gateCondition{
 			Type: gate, Status: corev1.ConditionFalse, Reason: string(why.Reason), Message: why.Message,
 			LastTransitionTime: metav1.NewTime(pod.ContainersReadyAt),
 		})
 	}
-	err := c.patch(ctx, pod, patch)
+	// The cache may not show yet that a gate has been opened, and it must never be closed again.
+	err := c.patch(ctx, pod, pod.ResourceVersion, conditions)
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		// The change that came first queues the pod again.
 		return nil

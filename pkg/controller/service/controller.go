@@ -234,7 +234,7 @@ func (c *Controller) takeNews(ctx context.Context, k key) (*entry, news) {
 	hasAddress := len(loadbalancer.Published(n.service)) > 0
 	if n.asksForPods && n.wanted && hasAddress && c.core.Pods.IsRollingOut(ctx, n.service) {
 		// After a restart, such a Service goes before the others.
-		n.targetsChangedAt = earliest(n.targetsChangedAt, time.Now())
+		n.targetsChangedAt = cloud.Earliest(n.targetsChangedAt, time.Now())
 	}
 	return e, n
 }

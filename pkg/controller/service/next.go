@@ -103,7 +103,7 @@ func (s *state) otherWorkAt(current task, now time.Time) time.Time {
 	var at time.Time
 	for _, other := range s.passes(now) {
 		if other.task != current && (other.task == taskSync || other.task == taskTargets) {
-			at = earliest(at, other.at)
+			at = cloud.Earliest(at, other.at)
 		}
 	}
 	return at

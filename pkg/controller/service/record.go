@@ -161,7 +161,7 @@ func (s *state) targetsTimerAfterSync(r result, now time.Time) timer {
 		return poll
 	}
 	retry := s.targetsTimer.backOff(now, shortPoll, s.timing.retryLimit, "a sync could not update the targets")
-	retry.at = earliest(retry.at, poll.at)
+	retry.at = cloud.Earliest(retry.at, poll.at)
 	return retry
 }
 
@@ -203,7 +203,7 @@ func since(began time.Time, holds bool, now time.Time) time.Time {
 	if !holds {
 		return time.Time{}
 	}
-	return earliest(began, now)
+	return cloud.Earliest(began, now)
 }
 
 func pollTargets(r result, now time.Time) timer {
@@ -238,7 +238,7 @@ func (s *state) recordDrift(r result, last loadbalancer.Status, now time.Time) {
 	case r.outcome == gaveWay:
 		s.driftTimer = dueIn(now, min(shortPoll, s.timing.driftSlack), "the last drift check gave way to other work")
 		// Where Nodes keep changing, a check may never finish. A sync does.
-		s.driftOverdueAt = earliest(s.driftOverdueAt, now.Add(s.timing.driftSlack))
+		s.driftOverdueAt = cloud.Earliest(s.driftOverdueAt, now.Add(s.timing.driftSlack))
 		return
 	case r.Err != nil && !last.Known:
 		// The Service may have been edited while no controller ran, so this cannot wait.

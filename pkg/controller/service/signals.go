@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/lbc"
 	"mooring.dev/mooring/pkg/nodes"
 )
@@ -89,7 +90,7 @@ func (c *Controller) podsChanged(name types.NamespacedName) {
 		return
 	}
 	c.signal(keyOf(service), func(e *entry) {
-		e.signals.targetsChangedAt = earliest(e.signals.targetsChangedAt, time.Now())
+		e.signals.targetsChangedAt = cloud.Earliest(e.signals.targetsChangedAt, time.Now())
 	})
 }
 
@@ -136,7 +137,7 @@ func (c *Controller) signalNodeChanges(ctx context.Context) {
 		}
 		now := time.Now()
 		c.eachEntry(func(k key, e *entry) {
-			e.signals.targetsChangedAt = earliest(e.signals.targetsChangedAt, now)
+			e.signals.targetsChangedAt = cloud.Earliest(e.signals.targetsChangedAt, now)
 			c.wake(k, e)
 		})
 	}
@@ -155,7 +156,7 @@ func (c *Controller) FirewallChanged() {
 func (c *Controller) quotaFreed() {
 	now := time.Now()
 	c.eachEntry(func(k key, e *entry) {
-		e.signals.quotaFreedAt = earliest(e.signals.quotaFreedAt, now)
+		e.signals.quotaFreedAt = cloud.Earliest(e.signals.quotaFreedAt, now)
 		c.queue.AddAfter(k, quotaDelay)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/pkg/finalizer"
 	"mooring.dev/mooring/pkg/loadbalancer"
 	"mooring.dev/mooring/pkg/report"
@@ -145,9 +146,9 @@ func (s *state) notice(n news, now time.Time) {
 		s.podsResumedAt = now
 	}
 
-	s.targetsChangedAt = earliest(s.targetsChangedAt, n.targetsChangedAt)
+	s.targetsChangedAt = cloud.Earliest(s.targetsChangedAt, n.targetsChangedAt)
 	if s.waitsForQuota() {
-		s.quotaFreedAt = earliest(s.quotaFreedAt, n.quotaFreedAt)
+		s.quotaFreedAt = cloud.Earliest(s.quotaFreedAt, n.quotaFreedAt)
 	}
 	if n.firewallChanged {
 		s.statusStale = true

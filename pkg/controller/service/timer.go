@@ -101,11 +101,3 @@ func (t timing) nextDriftCheck(now time.Time) timer {
 	periodStart := now.Add(-t.driftOffset).Truncate(t.driftPeriod)
 	return timer{at: periodStart.Add(t.driftOffset + t.driftPeriod), why: driftDue}
 }
-
-// earliest ignores zero times.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}

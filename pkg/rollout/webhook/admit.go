@@ -46,9 +46,7 @@ func admit(reader *reviewReader, changes ...change) http.HandlerFunc {
 			response.Patch = patch
 			response.PatchType = new(admissionv1.PatchTypeJSONPatch)
 		}
-		out.Header().Set("Content-Type", "application/json")
-		// This fails only if the API server has stopped waiting.
-		_ = json.NewEncoder(out).Encode(admissionv1.AdmissionReview{TypeMeta: request.TypeMeta, Response: response})
+		respond(out, request.TypeMeta, response)
 	}
 }
 

@@ -38,9 +38,6 @@ func giveClass(reader *reviewReader, planner *loadbalancer.Planner) http.Handler
 	return func(out http.ResponseWriter, in *http.Request) {
 		var review classReview
 		err := reader.readWith(in, func(body []byte) error {
-			if hasTooManyTokens(body) {
-				return errTooLarge
-			}
 			if json.Unmarshal(body, &review) != nil || review.Request == nil || review.Request.Object == nil {
 				return errNotReview
 			}
@@ -57,9 +54,7 @@ func giveClass(reader *reviewReader, planner *loadbalancer.Planner) http.Handler
 			response.Patch, _ = json.Marshal([]operation{add("/spec/loadBalancerClass", class)})
 			response.PatchType = new(admissionv1.PatchTypeJSONPatch)
 		}
-		out.Header().Set("Content-Type", "application/json")
-		// This fails only if the API server has stopped waiting.
-		_ = json.NewEncoder(out).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
+		respond(out, review.TypeMeta, response)
 	}
 }
 

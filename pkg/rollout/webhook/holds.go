@@ -117,9 +117,7 @@ func admitRemoval(reader *reviewReader, slots *semaphore.Weighted, decide holdFu
 				Message: why,
 			}
 		}
-		out.Header().Set("Content-Type", "application/json")
-		// This fails only if the API server has stopped waiting.
-		_ = json.NewEncoder(out).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
+		respond(out, review.TypeMeta, response)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -89,7 +90,17 @@ func (r *reviewReader) readWith(in *http.Request, decode func(body []byte) error
 		return errBusy
 	}
 	defer r.decoding.Release(1)
+	if hasTooManyTokens(body) {
+		return fmt.Errorf("%w: the limit is %d JSON tokens", errTooLarge, maxTokens)
+	}
 	return decode(body)
+}
+
+// respond answers a review of that kind and version.
+func respond(out http.ResponseWriter, kind metav1.TypeMeta, response *admissionv1.AdmissionResponse) {
+	out.Header().Set("Content-Type", "application/json")
+	// This fails only if the API server has stopped waiting.
+	_ = json.NewEncoder(out).Encode(admissionv1.AdmissionReview{TypeMeta: kind, Response: response})
 }
 
 // statusFor returns the HTTP status for an error from read.
@@ -116,9 +127,6 @@ type reviewFields struct {
 }
 
 func decodeReview(body []byte) (review, error) {
-	if hasTooManyTokens(body) {
-		return review{}, fmt.Errorf("%w: the limit is %d JSON tokens", errTooLarge, maxTokens)
-	}
 	var fields reviewFields
 	if json.Unmarshal(body, &fields) != nil {
 		return review{}, errNotReview

@@ -39,9 +39,6 @@ func warnOfServices(reader *reviewReader, planner *loadbalancer.Planner) http.Ha
 		var answer admissionv1.AdmissionReview
 		err := reader.readWith(in, func(body []byte) error {
 			var review serviceReview
-			if hasTooManyTokens(body) {
-				return errTooLarge
-			}
 			if json.Unmarshal(body, &review) != nil || review.Request == nil || review.Request.Object == nil {
 				return errNotReview
 			}
@@ -60,9 +57,7 @@ func warnOfServices(reader *reviewReader, planner *loadbalancer.Planner) http.Ha
 			http.Error(out, err.Error(), statusFor(err))
 			return
 		}
-		out.Header().Set("Content-Type", "application/json")
-		// This fails only if the API server has stopped waiting.
-		_ = json.NewEncoder(out).Encode(answer)
+		respond(out, answer.TypeMeta, answer.Response)
 	}
 }
 
