@@ -68,6 +68,26 @@ func TestCheckOfflineJudgesAServiceAsTheControllerWould(t *testing.T) {
 			config: onAWS, annotations: awsKey + "health-check-path: /up", says: "0 refused, 1 warning",
 		},
 		"a bad value": {config: onAWS, annotations: awsKey + "healthcheck-interval: soon", refused: true, says: "soon"},
+		"a timeout above the interval": {
+			config: onAWS, annotations: awsKey + "healthcheck-interval: '10', " + awsKey + "healthcheck-timeout: '20'",
+			refused: true, says: "up to the interval of 10",
+		},
+		"a classic timeout that equals the interval": {
+			config: onAWS + "aws: {defaultLoadBalancer: classic}", refused: true, says: "less than the interval of 10",
+			annotations: awsKey + "healthcheck-interval: '10', " + awsKey + "healthcheck-timeout: '10'",
+		},
+		"a path for a TCP check": {config: onAWS, annotations: awsKey + "healthcheck-path: /up", says: "no effect on a TCP check"},
+		"fewer addresses than subnets": {
+			config: onAWS, annotations: eip + ", " + awsKey + "subnets: 'a,b'", refused: true, says: "each of the 2 subnets",
+		},
+		"source ranges beside a named group": {
+			config: onAWS, annotations: awsKey + "security-groups: sg-1", spec: "loadBalancerSourceRanges: [10.0.0.0/8]",
+			refused: true, says: "not enforced",
+		},
+		"a named group, and none allowed": {
+			config: onAWS, annotations: awsKey + "security-groups: sg-1, " + awsKey + "disable-nlb-sg: 'true'",
+			refused: true, says: "asks for no security groups",
+		},
 		"a bad range": {config: onAWS, spec: "loadBalancerSourceRanges: [10.0.0.0/33]", refused: true, says: "CIDR"},
 		"a misspelt field": {
 			config: onAWS, spec: "loadBalancerSourceRange: [10.0.0.0/8]", refused: true,
@@ -118,6 +138,28 @@ func TestCheckOfflineJudgesAServiceAsTheControllerWould(t *testing.T) {
 			assert.Equal(t, test.refused, failed, out)
 		})
 	}
+}
+
+func TestCheckOfflineTakesAnExportedServiceForANewOne(t *testing.T) {
+	manifest := manifestOf("mooring.dev/netwrok: internal", "") + "status: {loadBalancer: {ingress: [{hostname: a.example}]}}"
+	out, failed := checkOffline(t, onAWS, manifest)
+	assert.True(t, failed, out)
+}
+
+func TestCheckOfflineFailsIfTheCommandBeforeItPrintedNothing(t *testing.T) {
+	out, failed := checkOffline(t, onAWS, "")
+	assert.True(t, failed)
+	assert.Contains(t, out, "it is empty")
+
+	_, failed = checkOffline(t, onAWS, "\n")
+	assert.False(t, failed, "a chart may render nothing")
+}
+
+func TestCheckOfflineFindsAServiceWithAWrongAPIVersion(t *testing.T) {
+	manifest := strings.Replace(manifestOf("", ""), "apiVersion: v1\nkind: Service", "apiVersion: apps/v1\nkind:\n  Service", 1)
+	out, failed := checkOffline(t, onAWS, manifest)
+	assert.True(t, failed)
+	assert.Contains(t, out, `apiVersion is "apps/v1"`)
 }
 
 func TestCheckOfflineTakesTheNamespaceFromItsFlag(t *testing.T) {

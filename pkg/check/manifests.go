@@ -87,6 +87,8 @@ func Manifests(settings *config.Config, items []manifest.Item, defaults Defaults
 			guessedNamespace = true
 		}
 		item.Service.Namespace = cmp.Or(item.Service.Namespace, defaults.Namespace, metav1.NamespaceDefault)
+		// An export has one, and the API server drops it from a new Service.
+		item.Service.Status = corev1.ServiceStatus{}
 		if defaults.ClassWebhook && item.Service.Spec.LoadBalancerClass == nil {
 			item.Service.Spec.LoadBalancerClass = lo.EmptyableToPtr(planner.DefaultClass(item.Service.Annotations))
 		}

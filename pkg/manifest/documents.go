@@ -18,7 +18,7 @@ import (
 var (
 	yamlLimits = input.YAMLLimits{Subject: "a document", Values: 2_000_000, MiB: maxFileMiB, KeyLength: 1024}
 	// mayHoldService spares the parsing of other documents, which may be huge, or templates.
-	mayHoldService = regexp.MustCompile(`kind["']?\s*:[^\n,]*\bService(List)?\b`)
+	mayHoldService = regexp.MustCompile(`kind["']?\s*:\s*[^\n,]*\bService(List)?\b`)
 	helmSource     = regexp.MustCompile(`(?m)^# Source: (\S+)$`)
 )
 
@@ -114,8 +114,8 @@ func servicesIn(value json.RawMessage, listKind string, depth int) ([]Item, erro
 	// What has another shape is no Kubernetes object, and so no Service.
 	_ = json.Unmarshal(value, into)
 
-	// Knative has a kind Service too.
-	isCore := !strings.Contains(found.APIVersion, "/")
+	// Knative has a kind Service too. Such a group has a dot in its name.
+	isCore := !strings.Contains(found.APIVersion, ".")
 	switch {
 	case found.Kind == "Service" && isCore, found.Kind == "" && listKind == "ServiceList":
 		return []Item{decodeService(value)}, nil

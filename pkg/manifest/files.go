@@ -19,7 +19,10 @@ import (
 // Stdin is the path that stands for standard input.
 const Stdin = "-"
 
-const maxFileMiB = 64
+const (
+	stdinName  = "standard input"
+	maxFileMiB = 64
+)
 
 // extensions are those of the files that are read in a folder.
 var extensions = []string{".yaml", ".yml", ".json"}
@@ -37,7 +40,7 @@ type Item struct {
 // Read returns the Services in a file, in a folder and all below it, or in Stdin.
 func Read(path string, stdin io.Reader) []Item {
 	if path == Stdin {
-		return readStream("standard input", stdin)
+		return readStream(stdinName, stdin)
 	}
 	info, err := os.Stat(path)
 	if err != nil {
@@ -83,6 +86,9 @@ func readStream(name string, from io.Reader) []Item {
 	}
 	if err != nil {
 		return unreadable(name, err)
+	}
+	if text == "" && name == stdinName {
+		return unreadable(name, errors.New("it is empty; see whether the command before the pipe has failed"))
 	}
 	return readDocuments(name, text)
 }

@@ -33,7 +33,7 @@ func TestServicesAreFoundInWhatPeopleHave(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(web)
 	require.NoError(t, err)
 	for name, test := range map[string]struct{ text, want string }{
-		"nothing":            {"", ""},
+		"nothing":            {"\n", ""},
 		"empty documents":    {"---\n# nothing\n---\n" + web + "---\n---\n", "web"},
 		"CRLF and a BOM":     {"\ufeff" + strings.ReplaceAll(web+"---\n"+web, "\n", "\r\n"), "web web"},
 		"UTF-16":             {utf16, "web"},

@@ -41,6 +41,9 @@ func decodeService(value json.RawMessage) Item {
 		}
 		item.Faults = append(item.Faults, unquoted...)
 	}
+	if version := item.Service.APIVersion; version != "" && version != "v1" {
+		item.Faults = append(item.Faults, fmt.Errorf("apiVersion is %.100q; allowed: v1", version))
+	}
 	if asked := item.Service.Spec.Type; asked != "" && !slices.Contains(serviceTypes, asked) {
 		item.Faults = append(item.Faults, fmt.Errorf("spec.type is %.100q; allowed: %v", asked, serviceTypes))
 	}

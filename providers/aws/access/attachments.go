@@ -100,13 +100,18 @@ func (p *Planner) planFrontendGroups(named []*groupRef) ([]*groupRef, error) {
 		err := p.planOwnGroup()
 		return []*groupRef{p.own}, err
 	}
+	p.checkRangesBeside(named[0].String())
+	return named, nil
+}
+
+// checkRangesBeside is for a load balancer that admits its clients by a group which is not Mooring's.
+func (p *Planner) checkRangesBeside(group string) {
 	if len(p.Spec.SourceRanges)+len(p.Want.PrefixLists) > 0 {
 		p.Problemf(cloud.Unsafe, cloud.IgnoredSetting,
-			"the source ranges are not enforced, because Mooring leaves the rules of %s alone; "+
+			"the source ranges are not enforced, because Mooring leaves the rules of %.100s alone; "+
 				"put them there, and remove them from the Service",
-			named[0])
+			group)
 	}
-	return named, nil
 }
 
 // needsBackendGroup is also true of an NLB that has it already, since its Nodes may admit nothing else.

@@ -1,12 +1,18 @@
 package loadbalancers
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"mooring.dev/mooring/cloud"
+	"mooring.dev/mooring/providers/aws/access"
 	"mooring.dev/mooring/providers/aws/model"
+	"mooring.dev/mooring/providers/aws/plan"
+	"mooring.dev/mooring/providers/aws/subnets"
 	"mooring.dev/mooring/providers/aws/tags"
 )
 
@@ -25,6 +31,10 @@ func (p *Provider) Preview(spec cloud.Spec) cloud.Preview {
 		References: referencesOf(want),
 		Problems:   problems,
 	}
+	// The planners see only settings that could be read.
+	if !slices.ContainsFunc(problems, func(problem cloud.Problem) bool { return problem.Severity == cloud.Blocking }) {
+		preview.Problems = append(preview.Problems, p.previewPlanners(spec, want)...)
+	}
 
 	named := slices.Clone(want.Subnets)
 	for _, reference := range preview.References {
@@ -38,6 +48,24 @@ func (p *Provider) Preview(spec cloud.Spec) cloud.Preview {
 		preview.Unknown = append(preview.Unknown, "whether its subnets are on a network that its namespace may not use")
 	}
 	return preview
+}
+
+// previewPlanners returns those of the planners' problems that take no read.
+func (p *Provider) previewPlanners(spec cloud.Spec, want *model.LoadBalancer) []cloud.Problem {
+	b := &plan.Builder{Plan: &cloud.Plan{}, Spec: spec, Want: want}
+	if refusal := cmp.Or(subnets.Preview(b), access.Preview(b, p.config.Access)); refusal != nil {
+		b.Report(cloud.Problem{Warning: cloud.Explain(refusal), Severity: cloud.Blocking})
+	}
+	for _, listener := range want.Listeners {
+		var problems []cloud.Problem
+		if want.Kind == model.Classic {
+			_, problems = want.ClassicCheck()
+		} else {
+			_, problems = want.TargetCheck(listener, nil)
+		}
+		b.Report(problems...)
+	}
+	return lo.Uniq(b.Plan.Problems)
 }
 
 // referencesOf lists what the planners would attach to a new load balancer.

@@ -16,6 +16,11 @@ func (p *Placement) chooseFamilies() error {
 		return p.chooseIPv6()
 	}
 	p.DualStack = b.Live.DualStack() && b.Want.Keep.HandEdits
+	return checkIPv4Pods(b)
+}
+
+// checkIPv4Pods is for a load balancer that is not to have IPv6.
+func checkIPv4Pods(b *plan.Builder) error {
 	if b.Want.Pods && !slices.Contains(b.Spec.Families, cloud.IPv4) {
 		return cloud.Refuse(cloud.InvalidSetting, "an IPv4 load balancer cannot reach IPv6 pods; ask for dualstack")
 	}
