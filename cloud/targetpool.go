@@ -62,6 +62,8 @@ type PoolInfo struct {
 	PinnedZones bool
 	// ReportsHealth is false if List gives every target as Unreported.
 	ReportsHealth bool
+	// CheckFault says why targets that work may all fail the health check, and so all get traffic.
+	CheckFault string
 	// RegistrationDelay is how long the cloud may take to start checking a new target,
 	// and DeregistrationDelay to stop sending new connections to a removed one.
 	RegistrationDelay, DeregistrationDelay time.Duration

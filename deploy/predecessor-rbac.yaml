@@ -12,7 +12,7 @@ rules:
     verbs: [get]
   # This tells a workload that is scaled to zero from a selector that matches nothing.
   - apiGroups: [apps]
-    resources: [deployments, statefulsets, replicasets]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
     verbs: [list]
   # These three are for health, pod targets, readiness gates and Local Services.
   - apiGroups: [""]

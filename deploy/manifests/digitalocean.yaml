@@ -52,7 +52,7 @@ rules:
     verbs: [list, watch]
   # This tells a workload that is scaled to zero from a selector that matches nothing.
   - apiGroups: [apps]
-    resources: [deployments, statefulsets, replicasets]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
     verbs: [list]
   # This namespace's UID tells apart two clusters that were given one ID.
   - apiGroups: [""]

@@ -38,6 +38,9 @@ type Workload struct {
 	PodLabels  map[string]string
 }
 
+// daemonSet is the one kind whose Replicas nobody has chosen.
+const daemonSet = "DaemonSet"
+
 func (w Workload) String() string { return w.Kind + " " + w.Name }
 
 // Selected returns the workloads whose pods the Service selects.
@@ -92,6 +95,13 @@ func readWorkloads(ctx context.Context, client kubernetes.Interface, service *co
 	}
 	err = each(ctx, apps.StatefulSets(service.Namespace).List, func(found *appsv1.StatefulSet) {
 		workloads = append(workloads, newWorkload("StatefulSet", found.Name, found.Spec.Replicas, found.Spec.Template))
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = each(ctx, apps.DaemonSets(service.Namespace).List, func(found *appsv1.DaemonSet) {
+		workloads = append(workloads,
+			newWorkload(daemonSet, found.Name, &found.Status.DesiredNumberScheduled, found.Spec.Template))
 	})
 	if err != nil {
 		return nil, err

@@ -156,6 +156,9 @@ func (q inquiry) withoutPods() Verdict {
 
 	var verdict Verdict
 	switch {
+	case len(matching) > 0 && wanting < 0 && matching[0].Kind == daemonSet:
+		verdict = fault(report.NoPods, "correct its nodeSelector, affinity or tolerations",
+			"the selector %s matches no pod, because %s fits no Node", q.selector(), matching[0])
 	case len(matching) > 0 && wanting < 0:
 		return Verdict{
 			Status: metav1.ConditionFalse, Reason: report.ScaledToZero,
@@ -166,7 +169,7 @@ func (q inquiry) withoutPods() Verdict {
 	case q.WorkloadsForbidden:
 		return Unknown(report.MissingPermission, fmt.Sprintf(
 			"the selector %s matches no pod; to tell whether that is on purpose, Mooring must be allowed to "+
-				"list deployments, statefulsets and replicasets, so upgrade its ClusterRole", q.selector()))
+				"list deployments, statefulsets, daemonsets and replicasets, so upgrade its ClusterRole", q.selector()))
 	case wanting >= 0:
 		workload := matching[wanting]
 		fix := fmt.Sprintf("run `kubectl -n %s get events --field-selector reason=FailedCreate`", q.service.Namespace)

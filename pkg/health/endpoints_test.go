@@ -108,6 +108,12 @@ func TestCausesOfMissingEndpoints(t *testing.T) {
 		p.Spec.Containers[0].Ports = nil
 	}
 	evicted := func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }
+	restarted := func(p *corev1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 1 }
+	daemons := func(nodes int32) *appsv1.DaemonSet {
+		return &appsv1.DaemonSet{
+			Spec: appsv1.DaemonSetSpec{Template: template(web)}, Status: appsv1.DaemonSetStatus{DesiredNumberScheduled: nodes},
+		}
+	}
 	idleSet := &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Replicas: new(int32(0)), Template: template(web)}}
 
 	for name, test := range map[string]struct {
@@ -125,6 +131,13 @@ func TestCausesOfMissingEndpoints(t *testing.T) {
 		"a Deployment at zero":   {objects: objects{deployment("web", 0, web), pod(0, stopsAt(ago(0)))}, want: report.ScaledToZero},
 		"a StatefulSet at zero":  {objects: objects{idleSet}, want: report.ScaledToZero},
 		"a Rollout at zero":      {objects: objects{replicaSet("a", "Rollout", 0, web)}, want: report.ScaledToZero, says: "Rollout web"},
+		"a DaemonSet is refused": {objects: objects{daemons(3)}, want: report.NoPods, says: "FailedCreate"},
+		"it fits no Node":        {objects: objects{daemons(0)}, want: report.NoPods, says: "nodeSelector"},
+		"it has just restarted":  {objects: objects{pod(0, restarted)}, want: report.NoReadyPods, says: "keeps ending"},
+		"it restarted long ago": {
+			objects: objects{pod(time.Hour, restarted, with(corev1.PodReady, "False"))},
+			want:    report.NoReadyPods, says: "readiness probe",
+		},
 		"an old revision of a Deployment": {
 			objects: objects{deployment("web", 1, other), replicaSet("a", "Deployment", 0, web)}, want: report.NoPods,
 		},

@@ -99,7 +99,7 @@ func whyNotReady(pod *corev1.Pod) (problem string, startsBy time.Time) {
 		if waiting := status.State.Waiting; waiting != nil && !slices.Contains(ordinaryWaits, waiting.Reason) {
 			return fmt.Sprintf("cannot start its container %s (%s)", status.Name, steadyReason(waiting.Reason)), startsBy
 		}
-		if status.RestartCount > 0 && !status.Ready {
+		if status.RestartCount > 0 && !status.Ready && !wasReadySinceStart(pod, status) {
 			return fmt.Sprintf("cannot start its container %s (%s)", status.Name, keepsEnding), startsBy
 		}
 	}
@@ -124,6 +124,16 @@ func whyNotReady(pod *corev1.Pod) (problem string, startsBy time.Time) {
 	return "does not pass its readiness probe", probedBy(pod, statuses)
 }
 
+// firstReport allows for the kubelet, which may report a pod for the first time just after a container has started.
+const firstReport = 2 * time.Second
+
+// wasReadySinceStart reports whether the container has served since it last started.
+func wasReadySinceStart(pod *corev1.Pod, status corev1.ContainerStatus) bool {
+	running := status.State.Running
+	return running != nil &&
+		conditionOf(pod, corev1.PodReady).LastTransitionTime.After(running.StartedAt.Add(firstReport))
+}
+
 const keepsEnding = "it keeps ending"
 
 // steadyReason gives one name to the states between which a failing container goes back and forth.
@@ -145,8 +155,6 @@ func probedBy(pod *corev1.Pod, statuses []corev1.ContainerStatus) time.Time {
 			started = running.StartedAt.Time
 		}
 	}
-	// The kubelet may report the pod for the first time just after a container has started.
-	const firstReport = 2 * time.Second
 	if started.IsZero() || conditionOf(pod, corev1.PodReady).LastTransitionTime.After(started.Add(firstReport)) {
 		return time.Time{}
 	}

@@ -73,6 +73,9 @@ func fromPool(service *corev1.Service, port corev1.ServicePort, found []*pods.Sl
 		return FromProbe(pool.Probe)
 	case has(cloud.Initial):
 		return Unknown(report.Starting, fmt.Sprintf("the load balancer is still checking the targets of port %d", port.Port))
+	case has(cloud.Unhealthy) && pool.CheckFault != "":
+		return Unknown(report.HealthUnreadable, fmt.Sprintf(
+			"%s, so the load balancer sends to all targets of port %d, whether they work or not", pool.CheckFault, port.Port))
 	case len(pool.Targets) == 0:
 		return fault(report.TargetsUnhealthy, "the Service's Events say why", "%s has no target for port %d",
 			pool.Name, port.Port)

@@ -23,6 +23,8 @@ func TestOneHealthyTargetIsEnough(t *testing.T) {
 		}
 		return p
 	}
+	unpassable := pool(80, cloud.Unhealthy)
+	unpassable.CheckFault = "it uses TCP"
 	probed := func(probe health.Probe) []health.Pool { return []health.Pool{{Probe: probe}} }
 	for name, test := range map[string]struct {
 		pools []health.Pool
@@ -31,6 +33,7 @@ func TestOneHealthyTargetIsEnough(t *testing.T) {
 	}{
 		"one of many":          {[]health.Pool{pool(80, cloud.Unhealthy, cloud.Healthy)}, report.AllHealthy, ""},
 		"all fail":             {[]health.Pool{pool(80, cloud.Unhealthy, cloud.Draining)}, report.TargetsUnhealthy, ": because unhealthy;"},
+		"none can pass":        {[]health.Pool{unpassable}, report.HealthUnreadable, "it uses TCP"},
 		"none is checked":      {[]health.Pool{pool(0, cloud.Unused)}, report.TargetsUnhealthy, "listener"},
 		"one is starting":      {[]health.Pool{pool(80, cloud.Unhealthy, cloud.Initial)}, report.Starting, ""},
 		"empty":                {[]health.Pool{pool(80)}, report.TargetsUnhealthy, "no target"},

@@ -42,6 +42,12 @@ func (v Verdict) IsFault() bool {
 	return v.Status == metav1.ConditionFalse && v.Reason != report.ScaledToZero
 }
 
+// IsTargetFault reports whether it is a fault that only a reading of the targets can end.
+func (v Verdict) IsTargetFault() bool {
+	return v.Reason == report.TargetsUnhealthy || v.Reason == report.NoPodOnTargets ||
+		v.Reason == report.HealthCheckUnanswered
+}
+
 // Message joins the cause and the fix.
 func (v Verdict) Message() string {
 	if v.Fix == "" {

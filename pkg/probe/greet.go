@@ -55,6 +55,8 @@ type reply struct {
 	kind    replyKind
 	status  int
 	overTLS bool
+	// unasked means that the HTTP answer came before any request.
+	unasked bool
 	err     error
 }
 
@@ -149,6 +151,7 @@ func converse(connection net.Conn, port Port, g greeting) reply {
 		if err == nil {
 			// An HTTP server speaks first only to reject what the load balancer has sent it.
 			if answer := readHTTP(incoming); answer.kind == answeredHTTP {
+				answer.unasked = true
 				return answer
 			}
 			return reply{kind: banner}

@@ -56,9 +56,12 @@ func judge(port Port, ask func(greeting) reply) cloud.PathFinding {
 	switch {
 	case overTLS.works() || overTLS.kind == handshook && !port.EndsTLS:
 		return port.answered(overTLS)
-	case port.sendsProxy() && first.rejects():
+	case port.sendsProxy() && first.rejects() && first.unasked:
 		return port.finding(cloud.Failed, expectProxyFix,
 			"%s: the load balancer sends a PROXY header, and the pods seem not to expect one", first)
+	case port.sendsProxy() && first.rejects():
+		return port.finding(cloud.Doubted, "if a real client gets that too, "+expectProxyFix,
+			"%s, so the pods either do not expect the PROXY header, or do not know this host name", first)
 	case port.sendsProxy():
 		return port.finding(cloud.Doubted, "if a real client fails too, "+expectProxyFix,
 			"%s, so the pods either speak neither HTTP nor TLS, or do not expect the PROXY header", first)

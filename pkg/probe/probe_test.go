@@ -104,6 +104,10 @@ func TestAProbeSaysWhatAConnectionShows(t *testing.T) {
 		"PROXY at both ends": {
 			sendingProxy(t, expectingProxy(t, plain)), Port{Proxy: cloud.ProxyV1}, cloud.Passed, "answers HTTP 404",
 		},
+		"PROXY at both ends, and an app that knows its host names": {
+			sendingProxy(t, expectingProxy(t, web(t, http.StatusBadRequest, false))), Port{Proxy: cloud.ProxyV1},
+			cloud.Doubted, "do not know this host name",
+		},
 		"only the load balancer": {sendingProxy(t, plain), Port{Proxy: cloud.ProxyV1}, cloud.Failed, "not to expect one"},
 		"only the pods":          {expectingProxy(t, plain), Port{}, cloud.Failed, "the pods expect one"},
 		"only the pods, in TLS":  {expectingProxy(t, secure), Port{}, cloud.Failed, "the pods expect one"},

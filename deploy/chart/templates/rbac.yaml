@@ -37,7 +37,7 @@ rules:
     verbs: [list, watch]
   # This tells a workload that is scaled to zero from a selector that matches nothing.
   - apiGroups: [apps]
-    resources: [deployments, statefulsets, replicasets]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
     verbs: [list]
   {{- if ((.Values.config.aws).loadBalancerController).replace }}
   # This is for taking over from the AWS Load Balancer Controller.

@@ -186,7 +186,7 @@ func (s *state) verdict(f facts, now time.Time) health.Verdict {
 		return s.pods
 	case f.readyAt.IsZero():
 		return health.Unknown(report.NotServing, "the pods are ready, and the load balancer is not")
-	case !s.targets.unreadableAt.IsZero() && !now.Before(s.targets.unreadableAt) && !f.told.IsFault():
+	case !s.targets.unreadableAt.IsZero() && !now.Before(s.targets.unreadableAt) && !f.told.IsTargetFault():
 		return s.targets.unreadable
 	}
 	return s.verdictOnTargets(f)
@@ -196,7 +196,7 @@ func (s *state) verdictOnTargets(f facts) health.Verdict {
 	const noneYet = "the load balancer has no healthy target yet"
 	found := s.targets.verdict
 	switch {
-	case found.Status == metav1.ConditionTrue:
+	case found.Status == metav1.ConditionTrue || found.Reason == report.HealthUnreadable:
 		return found
 	case found.Status == "" && f.told.Status != "" && f.told.Reason != report.NotServing:
 		return f.told

@@ -39,6 +39,7 @@ func TestHowLongTargetsMayFail(t *testing.T) {
 		"churn is nothing to Cluster":   {found: failing, readyFor: time.Hour, churns: true, want: report.TargetsUnhealthy, after: 25 * time.Second},
 		"churn hides nothing for ever":  {found: failing, readyFor: time.Hour, churns: true, local: true, want: report.TargetsUnhealthy, after: 155 * time.Second},
 		"targets that never start":      {found: initial, readyFor: time.Hour, want: report.TargetsUnhealthy, after: 375 * time.Second},
+		"a check that cannot pass":      {found: health.Unknown(report.HealthUnreadable, ""), want: report.HealthUnreadable, after: 15 * time.Second},
 		"reads that fail":               {err: errors.New("broken"), want: report.HealthUnreadable, after: 315 * time.Second},
 		"reads that are denied":         {err: cloud.Errorf(cloud.Denied, "no"), want: report.HealthUnreadable, after: 15 * time.Second},
 		"reads that wait for real work": {err: cloud.Errorf(cloud.Throttled, "busy"), want: report.AllHealthy, after: never},
@@ -67,6 +68,19 @@ func TestHowLongTargetsMayFail(t *testing.T) {
 			assert.Equal(t, test.want, f.told.Reason)
 			assert.Equal(t, test.after, after)
 		})
+	}
+}
+
+func TestUnreadableTargetsEndOnlyAFaultOfThePods(t *testing.T) {
+	for told, want := range map[cloud.Reason]cloud.Reason{
+		report.NoReadyPods:      report.HealthUnreadable,
+		report.TargetsUnhealthy: report.TargetsUnhealthy,
+	} {
+		f := facts{told: health.Verdict{Status: metav1.ConditionFalse, Reason: told}, readyAt: start}
+		var s state
+		s.notice(true, f, start)
+		s.recordFailure(cloud.Errorf(cloud.Denied, "no"), start)
+		assert.Equal(t, want, s.verdict(f, start).Reason)
 	}
 }
 

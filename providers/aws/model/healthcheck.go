@@ -287,6 +287,24 @@ func (lb *LoadBalancer) proxyBreaks(l Listener, check HealthCheck) bool {
 	return l.SendsProxyHeader() && !lb.Pods && check.Protocol != CheckTCP && toKubeProxy
 }
 
+// CheckFault is cloud.PoolInfo.CheckFault for one of the load balancer's groups.
+func (lb *LoadBalancer) CheckFault(group *TargetGroup) string {
+	for _, listener := range lb.Listeners {
+		if group.Serves(cloud.Port{Port: listener.Port, NodePort: listener.NodePort}) && lb.proxyBreaks(listener, group.Check) {
+			return "kube-proxy refuses the health check's PROXY header"
+		}
+	}
+	return group.UDPCheckFault()
+}
+
+// UDPCheckFault is the part of CheckFault that the group alone shows.
+func (g *TargetGroup) UDPCheckFault() string {
+	if !CarriesTCP(g.Protocol) && g.Check.PortOn(0) == 0 {
+		return "the health check uses TCP on a port that takes only UDP"
+	}
+	return ""
+}
+
 // blindCheck reports a check of a Local Service that a Node passes even if it has no pod. kube-proxy accepts
 // connections to the health check node port on every Node, and only its HTTP answer tells them apart.
 func (lb *LoadBalancer) blindCheck(check HealthCheck) []cloud.Problem {

@@ -54,6 +54,7 @@ func infoOf(b *plan.Builder, group *model.TargetGroup) cloud.PoolInfo {
 	if i := slices.IndexFunc(b.Spec.Ports, group.Serves); i >= 0 {
 		info.ServicePort = b.Spec.Ports[i].Port
 	}
+	info.CheckFault = b.Want.CheckFault(group)
 	if group.ByAddress() {
 		info.Holds = cloud.NodeAddressTargets
 	}
