@@ -40,6 +40,7 @@ func testRolloutBehindAttachedGroups(t *testing.T, c *cluster.Cluster) {
 		[]string{"HealthCheckProtocol", "HTTP", "HealthCheckPort", strconv.Itoa(attachedCheckPort)},
 		pool("blue"), policy(local), func(s *corev1.Service) { s.Spec.HealthCheckNodePort = attachedCheckPort })
 	for _, service := range a.services {
+		service.Host(t)
 		c.Deploy(t, cluster.Workload(service.Name, 2, map[string]string{corev1.LabelHostname: from.Name}))
 	}
 	a.services[0].AwaitServing(t, c.PodAddresses(t, a.services[0].Name)...)

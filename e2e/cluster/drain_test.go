@@ -238,6 +238,8 @@ func (n *nodeCase) exposeApp(
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, "mooring.dev/target-nodes", "pool in (blue, "+n.name+")")
 	}
 	service := n.Expose(t, kind, n.name+"-"+mode, app, append(changes, pools)...)
+	// The webhook must know the Service before its pods are created.
+	service.Host(t)
 	n.services = append(n.services, service)
 	return service
 }

@@ -143,8 +143,11 @@ func releaseTime(pod *corev1.Pod, eviction Eviction, node *corev1.Node, record R
 		grace = max(*eviction.GracePeriod, 0)
 		sleep = min(sleep, grace)
 	}
-	// The pod's own sleep is the last part of the hold.
-	release := record.Until.Add(-sleep)
+	release := record.Until
+	if !record.isProvisional() {
+		// The pod's own sleep is the last part of the hold.
+		release = release.Add(-sleep)
+	}
 	if !isSpot(node) || record.Planned {
 		return release
 	}

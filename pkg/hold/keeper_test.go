@@ -104,8 +104,11 @@ func TestOnePodHoldsANode(t *testing.T) {
 		// held has the seconds for which each pod's eviction is refused.
 		held map[string]int
 	}{
-		"a drain":                   {[]nodeEdit{cordoned, long}, web, map[string]int{"web-1": 180}},
-		"no leader extends it":      {[]nodeEdit{cordoned}, web, map[string]int{"web-1": 50}},
+		"a drain":              {[]nodeEdit{cordoned, long}, web, map[string]int{"web-1": 180}},
+		"no leader extends it": {[]nodeEdit{cordoned}, web, map[string]int{"web-1": 60}},
+		"a long sleep, before the leader has extended it": {
+			[]nodeEdit{cordoned}, []*corev1.Pod{pod("web-1", sleeps(90))}, map[string]int{"web-1": 60},
+		},
 		"no drain":                  {nil, web, nil},
 		"the Cluster Autoscaler":    {[]nodeEdit{cordoned, tainted(nodes.AutoscalerTaint), long}, web, nil},
 		"a Spot notice":             {[]nodeEdit{cordoned, tainted(nodes.SpotNoticeTaint), long}, web, nil},
@@ -114,7 +117,7 @@ func TestOnePodHoldsANode(t *testing.T) {
 			[]nodeEdit{cordoned, func(node *corev1.Node) { node.Annotations = nil }}, web, nil,
 		},
 		"a record without an end": {
-			[]nodeEdit{cordoned, heldFor(48 * time.Hour)}, web, map[string]int{"web-1": 50},
+			[]nodeEdit{cordoned, heldFor(48 * time.Hour)}, web, map[string]int{"web-1": 60},
 		},
 		"a pod that sleeps long enough": {[]nodeEdit{cordoned, long}, []*corev1.Pod{pod("web", sleeps(205))}, nil},
 		"Karpenter's last turn": {

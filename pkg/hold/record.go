@@ -65,6 +65,9 @@ func Current(node *corev1.Node, now time.Time) (Record, bool) {
 	}, false
 }
 
+// isProvisional reports whether the leader has yet to say how long the hold must last.
+func (r Record) isProvisional() bool { return !r.Final && r.Until.Equal(r.Since.Add(firstHold)) }
+
 // Annotation returns the record as a Node has it.
 func (r Record) Annotation() string {
 	// Only a year after 9999 could fail.

@@ -62,6 +62,7 @@ func Start(
 		stopped:  make(chan struct{}),
 	}
 	server := w.newServer(certificate)
+	server.Handler = closingAfter(ctx, server.Handler)
 	err = listen(ctx, address, client, func(listener net.Listener) {
 		err := server.ServeTLS(listener, "", "")
 		if !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
@@ -76,7 +77,7 @@ func Start(
 		defer close(w.stopped)
 		defer stop()
 		time.Sleep(drainDelay)
-		finishing, cancel := context.WithTimeout(serving, time.Second)
+		finishing, cancel := context.WithTimeout(serving, maxWait)
 		defer cancel()
 		_ = server.Shutdown(finishing) // The process is about to exit.
 	})
@@ -103,6 +104,17 @@ func (w *Webhook) newServer(certificate tls.Certificate) *http.Server {
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		TLSConfig:      &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12},
+	}
+}
+
+// closingAfter ends each connection with its next answer, once the context has ended. The API server would go on
+// using them, and does not repeat a request that meets one as it closes.
+func closingAfter(ctx context.Context, handler http.Handler) http.HandlerFunc {
+	return func(out http.ResponseWriter, in *http.Request) {
+		if ctx.Err() != nil {
+			out.Header().Set("Connection", "close")
+		}
+		handler.ServeHTTP(out, in)
 	}
 }
 
