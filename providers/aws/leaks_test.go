@@ -177,6 +177,9 @@ func TestInterruptedAdoptionLeavesAllOrNothing(t *testing.T) {
 			if next.listed(restored).ID == "" {
 				next.ensure(restored) // still released, so it must still be adoptable
 			}
+			for _, listener := range r.sim.State().LoadBalancers[string(lb.ID)].Listeners {
+				r.NotContains(listener.Tags, "kubernetes.io/cluster/demo", "IAM would let the last owner change it")
+			}
 			next.remove(restored)
 			r.cleanup()
 			asBefore()

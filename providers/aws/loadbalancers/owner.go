@@ -64,7 +64,13 @@ func (p *Provider) planClaim(ctx context.Context, change cloud.OwnerChange) (*pl
 		return nil, err
 	}
 	groups.PlanRuleRecords()
-	b.Plan.Add(b.OwnerTagChanges()...)
+	var listeners []tags.Resource
+	if b.Adopting && lb.Kind == model.NLB {
+		if listeners, err = nlb.ListenerTags(ctx, b); err != nil {
+			return nil, err
+		}
+	}
+	b.Plan.Add(b.OwnerTagChanges(listeners...)...)
 	return b, nil
 }
 

@@ -63,7 +63,7 @@ func (p *planner) keptParts(ctx context.Context) ([]tags.Resource, error) {
 		}
 	}
 	// Listeners go with their load balancer, so their tags are read only if they may need a change.
-	mayChange := p.Live != nil && (len(p.Want.Tags) > 0 || p.Live.Tags[tags.ExtraKeys] != "" || p.Adopting)
+	mayChange := p.Live != nil && (len(p.Want.Tags) > 0 || p.Live.Tags[tags.ExtraKeys] != "")
 	if !mayChange {
 		return groups, nil
 	}

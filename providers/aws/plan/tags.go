@@ -100,9 +100,10 @@ func (b *Builder) tagChanges(res tags.Resource, want tags.Set, remove []string) 
 
 // OwnerTagChanges lists the writes that make the load balancer and its parts the Service's. A released part belongs
 // to whoever has its load balancer, so in an adoption that is tagged first. A part without owner tags belongs only to
-// a load balancer without them, so in a takeover that is tagged last.
-func (b *Builder) OwnerTagChanges() (changes []cloud.Change) {
-	for _, res := range b.lackingOwnerTags() {
+// a load balancer without them, so in a takeover that is tagged last. Listeners come before all: no later plan reads
+// their tags, and IAM goes by those.
+func (b *Builder) OwnerTagChanges(listeners ...tags.Resource) (changes []cloud.Change) {
+	for _, res := range slices.Concat(slices.DeleteFunc(listeners, b.needsNoOwnerTags), b.lackingOwnerTags()) {
 		want := b.OwnerTags
 		// One write makes the group the Service's, and records that its targets are not.
 		if group := b.Snapshot.TargetGroup(res.ID); res.API == tags.ELBv2 && group != nil && b.Inherited(group) {
@@ -133,9 +134,12 @@ func (b *Builder) lackingOwnerTags() []tags.Resource {
 	} else {
 		parts = append(parts, b.Live.Taggable())
 	}
-	return slices.DeleteFunc(parts, func(res tags.Resource) bool {
-		return res.Tags == nil || res.Tags[tags.Owner] == b.OwnerTags[tags.Owner]
-	})
+	return slices.DeleteFunc(parts, b.needsNoOwnerTags)
+}
+
+// needsNoOwnerTags is also true of a resource whose tags cannot be read.
+func (b *Builder) needsNoOwnerTags(res tags.Resource) bool {
+	return res.Tags == nil || res.Tags[tags.Owner] == b.OwnerTags[tags.Owner]
 }
 
 // PlanTags keeps up the tags of the load balancer, the given parts and its own security group, which may be nil. It
