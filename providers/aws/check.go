@@ -98,6 +98,11 @@ func (p probe) run() cloud.Finding {
 
 func (b *backend) readProbes(ctx context.Context) []probe {
 	few, one := aws.Int32(5), aws.Int32(1)
+	withoutTags := "chosen names, retain, adopt and `mooring cleanup` do not work"
+	if b.config.servicesOnly {
+		// No load balancer can be made, since every name then counts as chosen.
+		withoutTags = ""
+	}
 	return []probe{
 		{"ec2:DescribeInstances", "", func() error {
 			return api.ErrorOf(b.clients.EC2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{MaxResults: few}))
@@ -134,11 +139,10 @@ func (b *backend) readProbes(ctx context.Context) []probe {
 			return api.ErrorOf(b.clients.ELBv2.DescribeTargetGroups(ctx,
 				&elbv2.DescribeTargetGroupsInput{PageSize: one}))
 		}},
-		{"elasticloadbalancing:DescribeTags", "chosen names, retain, adopt and `mooring cleanup` do not work",
-			func() error {
-				return api.ErrorOf(b.clients.Classic.DescribeTags(ctx,
-					&elb.DescribeTagsInput{LoadBalancerNames: []string{"mooring-check"}}))
-			}},
+		{"elasticloadbalancing:DescribeTags", withoutTags, func() error {
+			return api.ErrorOf(b.clients.Classic.DescribeTags(ctx,
+				&elb.DescribeTagsInput{LoadBalancerNames: []string{"mooring-check"}}))
+		}},
 	}
 }
 

@@ -54,7 +54,7 @@ func (p *Planner) checkOwnPath() error {
 	getsRule := func(node *securitygroups.Group) bool { return p.keep[node.ID] != nil }
 	_, unclear := p.config.Choose(p.Snapshot.Groups, p.Spec.Cluster.ID, p.Spec.WantedTargets(), getsRule)
 	if len(unclear) > 0 {
-		return &cloud.Refusal{Warning: Unclear(unclear, p.Spec.Cluster.ID)}
+		return &cloud.Refusal{Warning: p.config.Unclear(unclear, p.Spec.Cluster.ID)}
 	}
 	for _, problem := range p.Plan.Problems {
 		if problem.Severity == cloud.Blocking {

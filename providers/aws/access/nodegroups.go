@@ -83,11 +83,14 @@ func (c Config) chooseOne(
 }
 
 // Unclear is the Warning for the Nodes for which Choose found no group.
-func Unclear(nodes []string, cluster cloud.ClusterID) cloud.Warning {
+func (c Config) Unclear(nodes []string, cluster cloud.ClusterID) cloud.Warning {
+	fix := "tag one " + tags.ClusterKey(cluster) + ", or list it in aws.nodeSecurityGroups"
+	if len(c.NodeGroups) > 0 {
+		fix = "add one to aws.nodeSecurityGroups"
+	}
 	return cloud.Warnf(cloud.NodesLeftOut,
-		"Mooring cannot tell which security group of Nodes %s should admit the load balancer; "+
-			"tag one %s, or list it in aws.nodeSecurityGroups",
-		cloud.Summarize(sets.List(sets.New(nodes...))), tags.ClusterKey(cluster))
+		"Mooring cannot tell which security group of Nodes %s should admit the load balancer; %s",
+		cloud.Summarize(sets.List(sets.New(nodes...))), fix)
 }
 
 // nodeGroups returns the groups of the wanted Nodes, and of those that still get traffic while they leave.
@@ -95,7 +98,7 @@ func (p *Planner) nodeGroups(admits func(*securitygroups.Group) bool) securitygr
 	// The Nodes count even if only pods are targets, so that the next pod seldom waits for a rule.
 	wanted, unclear := p.config.Choose(p.Snapshot.Groups, p.Spec.Cluster.ID, p.Spec.WantedTargets(), admits)
 	if len(unclear) > 0 {
-		p.Plan.Warnings = append(p.Plan.Warnings, Unclear(unclear, p.Spec.Cluster.ID))
+		p.Plan.Warnings = append(p.Plan.Warnings, p.config.Unclear(unclear, p.Spec.Cluster.ID))
 	}
 	leaving, _ := p.config.Choose(p.Snapshot.Groups, p.Spec.Cluster.ID, slices.Values(p.Spec.Leaving), admits)
 	return lo.Union(wanted, leaving)

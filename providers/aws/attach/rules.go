@@ -236,7 +236,7 @@ func (p *rulePlanner) nodeGroups(use cloud.GroupUse) securitygroups.Groups {
 	hasRule := func(node *securitygroups.Group) bool { return len(rulesOf(node, p.spec.Grant())) > 0 }
 	chosen, unclear := p.client.config.Choose(p.snapshot.Groups, p.spec.Cluster.ID, targets, hasRule)
 	if len(unclear) > 0 {
-		p.plan.Warnings = append(p.plan.Warnings, access.Unclear(unclear, p.spec.Cluster.ID))
+		p.plan.Warnings = append(p.plan.Warnings, p.client.config.Unclear(unclear, p.spec.Cluster.ID))
 	}
 	return chosen
 }
