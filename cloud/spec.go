@@ -116,6 +116,8 @@ type ReadHints struct {
 	WasAttached bool
 	// Joined are the names of the target groups that the status lists.
 	Joined []string
+	// Inheriting are those of them in which only the targets from before the Service had served.
+	Inheriting []string
 	// MaxAge is how old a read may be and still be used. A plan with changes is
 	// made again with zero before it is applied.
 	MaxAge time.Duration

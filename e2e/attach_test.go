@@ -107,6 +107,9 @@ func TestAttach(t *testing.T) {
 		s.Start(s.setup)
 		s.remove("web")
 		assert.Equal(t, []cloud.TargetRef{bound}, owner.Registered(spare))
+		// This one names it, but never joins it.
+		s.refused(attaching("web", "80=edge-81", "mooring.dev/network", "internal"), "is not on it")
+		assert.Equal(t, []cloud.TargetRef{bound}, owner.Registered(spare))
 		owner.SetGrant(spare, "blue/default/lost")
 		assert.Empty(t, owner.Registered(group))
 		assert.Equal(t, settings, owner.Settings())

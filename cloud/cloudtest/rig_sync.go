@@ -84,6 +84,7 @@ func (r *rig) planTargets(spec *cloud.Spec) planned {
 // sync plans and applies once, and records the outcome in the spec as the Service would.
 func (r *rig) sync(spec *cloud.Spec) (planned, error) {
 	plan := r.tryPlan(spec)
+	recordGroups(spec, plan.Attachment)
 	_, err := plan.Apply(r.context())
 	r.memoryOf(spec).known = cmp.Or(plan.outcome().LoadBalancer, lo.FromPtr(plan.Existing).ID)
 	if err = cmp.Or(plan.Err, err); err != nil {

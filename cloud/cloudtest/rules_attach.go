@@ -55,6 +55,22 @@ func detach(spec *cloud.Spec) {
 	spec.TargetGroups = nil
 }
 
+// recordGroups keeps what the Service's status would.
+func recordGroups(spec *cloud.Spec, attachment *reconcile.Attachment) {
+	if attachment == nil {
+		return
+	}
+	spec.Joined = slices.Clone(attachment.Withdrawn)
+	spec.Inheriting = nil
+	for _, group := range attachment.Groups {
+		spec.Joined = append(spec.Joined, group.Name)
+		if group.KeepsEarlierTargets() {
+			spec.Inheriting = append(spec.Inheriting, group.Name)
+		}
+	}
+	spec.WasAttached = len(spec.Joined) > 0 || spec.WasAttached && spec.Attaches
+}
+
 // attachedService returns a Service that is attached to a new edge, and serves there.
 func (r *rig) attachedService() (*cloud.Spec, *edge) {
 	web := r.service("web")
@@ -208,6 +224,37 @@ var attachRules = []rule{
 		r.refusal(web)
 		r.Len(r.owner().Registered(e.groups[0]), 3)
 		r.emptied(other)
+	}},
+
+	{"a Service that is refused joins no further group of its load balancer", func(r *rig) {
+		web, e := r.attachedService()
+		database := r.owner().CreateGroup(OwnedGroup{Name: "database", Grant: web.Grant()})
+		r.owner().Forward(e.ID, 5432, database)
+		web.Ports = append(web.Ports, cloud.Port{Protocol: cloud.TCP, Port: 5432, NodePort: 31432})
+		web.TargetGroups = append(web.TargetGroups, cloud.PortGroup{Port: "5432", Group: "database"})
+		web.SourceRanges = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
+		r.refusal(web)
+		r.Empty(r.owner().Registered(database))
+	}},
+
+	{"another Service's pods stay in a granted group across a restart", func(r *rig) {
+		r.owner()
+		web := r.podService()
+		web.Pods = []cloud.Target{}
+		e := r.newEdge("edge", web)
+		old := cloud.TargetRef{ID: r.testCloud.AddPodAddress(r.nodes[0].ID).String(), Port: 8080}
+		r.owner().Register(e.groups[0], old)
+		time.Sleep(2 * time.Minute)
+		e.attach(web)
+		for range 4 {
+			_, err := r.sync(web)
+			r.NoError(err)
+			time.Sleep(patience)
+			_, err = r.sync(web)
+			r.NoError(err)
+			r.Contains(r.owner().Registered(e.groups[0]), old)
+			r.restart()
+		}
 	}},
 
 	{"targets that were in a granted group stay until the Service's own are healthy", func(r *rig) {
@@ -438,6 +485,48 @@ var attachRules = []rule{
 		}
 	}},
 
+	{"a move that begins with the grant makes before it breaks", func(r *rig) {
+		r.testCloud.SetTiming(Timing{Warmup: time.Minute, ChecksNeedRules: true})
+		web, old := r.attachedService()
+		census := Census(r.testCloud)
+		time.Sleep(2 * time.Minute)
+		next := r.newEdge("next", web)
+		left := r.owner().Registered(old.groups[0])
+		for _, group := range old.groups {
+			r.owner().SetGrant(group, "")
+		}
+		r.refusal(web)
+
+		next.attach(web)
+		r.restart()
+		r.Contains(fmt.Sprint(r.plan(web).AllWarnings()), left[0].String())
+		r.moveWithoutGap(web, 5*time.Minute, true)
+		r.Equal(next.ID, r.ensure(web).ID)
+		r.Equal(left, r.owner().Registered(old.groups[0]))
+		r.Equal(census, Census(r.testCloud))
+	}},
+
+	{"ports that move to another load balancer one by one all work meanwhile", func(r *rig) {
+		r.testCloud.SetTiming(Timing{Warmup: time.Minute, ChecksNeedRules: true})
+		web, old := r.attachedService()
+		time.Sleep(2 * time.Minute)
+		for first := range web.Ports {
+			next := r.newEdge(fmt.Sprint("next-", first), web)
+			web.TargetGroups[first] = next.entries[first]
+			for range 20 {
+				_, err := r.sync(web)
+				r.NoError(err)
+				r.True(r.worksAt(web.Published[0], web), "port %d has moved", web.Ports[first].Port)
+				time.Sleep(time.Minute)
+			}
+			next.attach(web)
+			r.moveWithoutGap(web, 5*time.Minute, false)
+			r.Equal(next.ID, r.ensure(web).ID)
+			r.emptied(old)
+			old = next
+		}
+	}},
+
 	{"a Service moves from its own load balancer to granted groups and back, without a gap", func(r *rig) {
 		r.testCloud.SetTiming(Timing{Warmup: time.Minute, ChecksNeedRules: true})
 		web := r.service("web")
@@ -462,9 +551,8 @@ var attachRules = []rule{
 		r.Zero(Census(r.testCloud)[cloud.KindTargetGroup])
 
 		detach(web)
-		web.MayReplace = false
 		r.restart()
-		r.moveWithoutGap(web, 5*time.Minute, true)
+		r.moveWithoutGap(web, web.Overlap, true)
 		r.NotEqual(e.ID, r.ensure(web).ID)
 		r.emptied(e)
 		r.Equal(census, Census(r.testCloud))

@@ -19,6 +19,8 @@ import (
 type Attachment struct {
 	// Groups hold the Service's targets: first those that it names, then those that it is leaving.
 	Groups []*AttachedGroup
+	// Withdrawn names the groups that it had joined, that are no longer granted to it, and that clients may still use.
+	Withdrawn []string
 
 	outcome func() cloud.Outcome
 }
@@ -38,11 +40,14 @@ type attachMemory struct {
 	noOwn      bool
 	// ownLeftAt is when clients began to leave the Service's own load balancer.
 	ownLeftAt time.Time
+	// withdrawnLeftAt is when clients began to leave the groups that are no longer granted.
+	withdrawnLeftAt time.Time
 	// waitingSince is when the attachment began to wait for something other than the clock.
 	waitingSince time.Time
 }
 
 type groupMemory struct {
+	name string
 	// pool is nil if the group's targets are not updated.
 	pool *pool
 	// leftAt is when clients began to leave the group.
@@ -62,6 +67,8 @@ type attacher struct {
 
 	// named are the usable groups that the annotation names, and former the granted ones that it does not.
 	named, former []*AttachedGroup
+	// withdrawn are those of Attachment.Withdrawn. Nothing is written to them.
+	withdrawn []withdrawnGroup
 	// refusal keeps the Service from joining or leaving a group.
 	refusal error
 	// granted confirms the grants before the plan's writes.
@@ -157,7 +164,7 @@ func (a *attacher) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.Attachment = &Attachment{Groups: a.groups()}
+	a.Attachment = &Attachment{Groups: a.groups(), Withdrawn: a.withdrawnNames()}
 	a.Spec.Leaving = a.targets.Leaving()
 	a.Err = cmp.Or(a.Err, a.refusal)
 	for _, change := range a.targets.changes(a.label(), plans) {

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -36,6 +35,11 @@ type AttachedGroup struct {
 // ID is the group's.
 func (g *AttachedGroup) ID() cloud.PoolID { return g.TargetGroup.Pool.ID }
 
+// KeepsEarlierTargets reports whether those from before the Service joined are all that serves.
+func (g *AttachedGroup) KeepsEarlierTargets() bool {
+	return g.tracked != nil && g.tracked.takesOver && !g.tracked.hasServed && g.tracked.kept > 0
+}
+
 // noServicePort is the ServicePort of a pool that serves none. Zero would mean all.
 const noServicePort = -1
 
@@ -45,9 +49,13 @@ func (a *attacher) readGroups(ctx context.Context) ([]cloud.Problem, error) {
 	for _, entry := range a.Spec.TargetGroups {
 		query.Names = append(query.Names, entry.Group)
 	}
-	for id := range a.memory.groups {
+	// One that has lost its grant is found only by its name.
+	forgotten := sets.New(a.Spec.Joined...).Delete(query.Names...)
+	for id, remembered := range a.memory.groups {
 		query.Names = append(query.Names, string(id))
+		forgotten.Delete(remembered.name)
 	}
+	query.Names = append(query.Names, sets.List(forgotten)...)
 	found, err := a.finder.TargetGroups(ctx, a.Spec, query)
 	if err != nil {
 		return nil, err
@@ -66,10 +74,14 @@ func (a *attacher) readGroups(ctx context.Context) ([]cloud.Problem, error) {
 	}
 	for _, group := range found {
 		isNamed := slices.ContainsFunc(a.named, func(named *AttachedGroup) bool { return named.ID() == group.Pool.ID })
-		if isNamed || group.Grant != a.Spec.Grant() || group.Unusable != nil || !a.mayHaveJoined(group) {
+		if isNamed || group.Unusable != nil || !a.mayHaveJoined(group) {
 			continue
 		}
-		if err := a.addFormer(ctx, group); err != nil {
+		add := a.addFormer
+		if group.Grant != a.Spec.Grant() {
+			add = a.addWithdrawn
+		}
+		if err := add(ctx, group); err != nil {
 			return nil, err
 		}
 	}
@@ -196,43 +208,6 @@ func (a *attacher) checkPlace(group *AttachedGroup) []cloud.Problem {
 	return problems
 }
 
-// refuseUngranted gives the tag to set, and names the targets that the Service has left in the group.
-func (a *attacher) refuseUngranted(ctx context.Context, group cloud.TargetGroup) error {
-	refusal := fmt.Sprintf("target group %s is not granted to this Service, so Mooring leaves it alone; "+
-		"its owner can grant it with the tag %s = %s", group.Name, cloud.GrantTag, a.Spec.Grant())
-	if group.Unusable != nil || !a.wasAttached() && len(a.memory.groups) == 0 {
-		return cloud.Refuse(cloud.NotOwner, "%s", refusal)
-	}
-	registered, err := a.list(ctx, group)
-	if err != nil {
-		return err
-	}
-	// A tenant can name any group, so this must not show other Services' working targets.
-	left := sets.New[string]()
-	published := a.isPublished(group.LoadBalancer)
-	for _, target := range registered {
-		stale := target.Health == cloud.Unhealthy && published
-		mayBeOwn := target.Health != cloud.Draining && (published || a.ownTargets()(target.TargetRef))
-		if stale || mayBeOwn && a.isServicesTarget(target.TargetRef) {
-			left.Insert(target.String())
-		}
-	}
-	if left.Len() == 0 {
-		return cloud.Refuse(cloud.NotOwner, "%s", refusal)
-	}
-	return cloud.Refuse(cloud.NotOwner, "%s; these targets are left there, and no longer follow the Service: %s",
-		refusal, cloud.Summarize(sets.List(left)))
-}
-
-// isServicesTarget reports whether a target has the Service's node port, or is its pod.
-func (a *attacher) isServicesTarget(target cloud.TargetRef) bool {
-	if slices.ContainsFunc(a.Spec.Ports, func(port cloud.Port) bool { return port.NodePort == target.Port }) {
-		return true
-	}
-	isPod := func(pod cloud.Target) bool { return pod.Address.String() == target.ID }
-	return slices.ContainsFunc(a.Spec.Pods, isPod) || slices.ContainsFunc(a.request.UnwantedPods, isPod)
-}
-
 func (a *attacher) list(ctx context.Context, group cloud.TargetGroup) ([]cloud.RegisteredTarget, error) {
 	registered, err := cloud.ListTargets(ctx, groupPool{TargetList: group.Targets(group.Pool)})
 	if cloud.KindOf(err) == cloud.NotFound {
@@ -322,7 +297,7 @@ func (a *attacher) hasJoined(ctx context.Context, group *AttachedGroup) (bool, e
 	if !a.wasAttached() {
 		return false, nil
 	}
-	if a.isPublished(group.LoadBalancer) && len(a.former) == 0 {
+	if slices.ContainsFunc(a.Spec.Joined, group.Is) {
 		// It may have no pod just now.
 		return true, nil
 	}

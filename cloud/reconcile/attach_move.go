@@ -47,8 +47,9 @@ func (a *attacher) planMoves(ctx context.Context) error {
 		}
 	}
 	if a.keepsAddress() && !a.keepsOwnUnasked() {
-		a.poll(polled, "the Service keeps its address until its targets are healthy behind the new one")
+		a.poll(polled, "the Service keeps its address until each port has healthy targets behind the new one")
 	}
+	a.planWithdrawn(polled)
 	for _, group := range a.former {
 		if err := a.planDeparture(ctx, group, polled); err != nil {
 			return err
@@ -135,15 +136,31 @@ func (a *attacher) keepsAddress() bool {
 	oldSideServes := slices.ContainsFunc(a.groups(), func(group *AttachedGroup) bool {
 		return a.isPublished(group.LoadBalancer) && (!group.Leaving || group.isInUse())
 	})
-	return oldSideServes && !a.newSideServes()
+	if slices.ContainsFunc(a.Spec.Ports, a.isStranded) {
+		return true
+	}
+	return (oldSideServes || a.withdrawnIsPublished()) && !a.newSideServes()
 }
 
-// isInUse reports whether a group that the Service is leaving may get traffic now. A load balancer
-// whose targets all fail their check sends it to all of them.
-func (g *AttachedGroup) isInUse() bool {
-	return slices.ContainsFunc(g.removable, func(target cloud.RegisteredTarget) bool {
-		return works(target.Health) || target.Health == cloud.Initial || target.Health == cloud.Unhealthy
+// isStranded reports whether a port works at the published address, and its named groups are all behind
+// other load balancers than the one whose address the Service is to have.
+func (a *attacher) isStranded(port cloud.Port) bool {
+	next := a.nextBalancer()
+	servesNow := slices.ContainsFunc(a.groups(), func(group *AttachedGroup) bool {
+		return slices.Contains(group.Ports, port) && a.isPublished(group.LoadBalancer)
 	})
+	servesNext := slices.ContainsFunc(a.named, func(group *AttachedGroup) bool {
+		return slices.Contains(group.Ports, port) && (group.LoadBalancer == nil || group.LoadBalancer.ID == next.ID)
+	})
+	return servesNow && a.hasGroup(port) && !servesNext
+}
+
+// isInUse reports whether a group that the Service is leaving may get traffic now.
+func (g *AttachedGroup) isInUse() bool { return slices.ContainsFunc(g.removable, mayGetTraffic) }
+
+// mayGetTraffic allows for a load balancer whose targets all fail their check, and that sends to all of them.
+func mayGetTraffic(target cloud.RegisteredTarget) bool {
+	return works(target.Health) || target.Health == cloud.Initial || target.Health == cloud.Unhealthy
 }
 
 // planOwnRemoval plans the end of an attached Service's own load balancer. That cannot be undone,
@@ -236,7 +253,7 @@ func (a *attacher) planDeparture(ctx context.Context, group *AttachedGroup, poll
 		return nil
 	}
 	memory.leftAt = cloud.Earliest(memory.leftAt, time.Now())
-	overlap := a.overlapOf(group)
+	overlap := a.overlapOf(group.TargetGroup)
 	if left := time.Until(memory.leftAt.Add(overlap)); left > 0 {
 		a.Later = append(a.Later, removal)
 		a.waitFor(left, "target group %s keeps the Service's targets for %s", group.Name, overlap)
@@ -250,11 +267,12 @@ func (a *attacher) planDeparture(ctx context.Context, group *AttachedGroup, poll
 	return nil
 }
 
-func (a *attacher) overlapOf(group *AttachedGroup) time.Duration {
-	if a.Spec.MayReplace {
-		return a.Spec.Overlap
+func (a *attacher) overlapOf(group cloud.TargetGroup) time.Duration {
+	// The plan's own Spec forbids a replacement during a move.
+	if a.request.Spec.MayReplace {
+		return a.request.Spec.Overlap
 	}
-	return group.Pool.Info().Scaled(groupOverlap)
+	return group.Pool.Scaled(groupOverlap)
 }
 
 // obstacleTo says what must happen before clients can leave the group, or returns "". Once the overlap
@@ -266,6 +284,10 @@ func (a *attacher) obstacleTo(ctx context.Context, group *AttachedGroup, beginni
 	}
 	if !a.newSideIsPublished() || beginning && !a.newSideServes() || !a.newSideHasServed() {
 		return "they are healthy where the Service now asks for them", nil
+	}
+	if at := slices.IndexFunc(group.Ports, a.isStranded); at >= 0 {
+		return fmt.Sprintf("port %d has a group behind the load balancer whose address the Service has",
+			group.Ports[at].Port), nil
 	}
 	sameBalancer := slices.ContainsFunc(a.named, func(named *AttachedGroup) bool {
 		return named.LoadBalancer != nil && group.LoadBalancer != nil && named.LoadBalancer.ID == group.LoadBalancer.ID
@@ -330,7 +352,7 @@ func (a *attacher) emptying(group *AttachedGroup) cloud.Change {
 
 // outcomeFunc decides what the Service is told. It returns nil if there is nothing to tell.
 func (a *attacher) outcomeFunc() func() cloud.Outcome {
-	if len(a.groups()) == 0 {
+	if len(a.groups()) == 0 && (len(a.withdrawn) == 0 || a.Err != nil) {
 		return a.ownOutcome
 	}
 	keepsAddress := a.keepsAddress()
@@ -371,7 +393,7 @@ func (a *attacher) outcomeFunc() func() cloud.Outcome {
 func (a *attacher) portStates() []cloud.PortState {
 	var states []cloud.PortState
 	for _, port := range a.Spec.Ports {
-		state := cloud.PortState{Port: port}
+		state := cloud.PortState{Port: port, Listening: a.withdrawnIsPublished() && a.Err == nil}
 		hasServed := false
 		for _, group := range a.groups() {
 			used := group.LoadBalancer != nil && (!group.Leaving || a.isPublished(group.LoadBalancer))

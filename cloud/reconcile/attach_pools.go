@@ -39,7 +39,7 @@ func (a *attacher) track() []*pool {
 	remembered := map[cloud.PoolID]*groupMemory{}
 	var pools []*pool
 	for _, group := range a.groups() {
-		memory := groupMemory{}
+		memory := groupMemory{name: group.Name}
 		if last := a.memory.groups[group.ID()]; last != nil {
 			memory = *last
 		}
@@ -52,6 +52,7 @@ func (a *attacher) track() []*pool {
 		if memory.pool == nil {
 			// A Service that this process has planned before has only now named the group.
 			isNew := !a.wasAttached() || a.memory.searched || len(a.memory.groups) > 0
+			isNew = isNew || slices.ContainsFunc(a.Spec.Inheriting, group.Is)
 			memory.pool = &pool{readLag: a.targets.ReadLag, adopted: true, takesOver: isNew && !group.Leaving}
 		}
 		memory.pool.TargetPool = group.Pool
@@ -129,7 +130,7 @@ func (a *attacher) ownedFunc() func(context.Context) (bool, error) {
 // planRules asks for the rules that the pools need.
 func (a *attacher) planRules(ctx context.Context) (*cloud.Plan, error) {
 	// A rule stays while its targets may still get traffic, as in a group that is no longer granted.
-	rules := cloud.NodeRules{AddOnly: a.refusal != nil || len(a.former) > 0 || a.Spec.RemoveOnly}
+	rules := cloud.NodeRules{AddOnly: a.refusal != nil || len(a.former)+len(a.withdrawn) > 0 || a.Spec.RemoveOnly}
 	for _, group := range a.groups() {
 		skipped := group.LoadBalancer == nil || group.tracked == nil || len(group.Ports) == 0 || group.misplaced
 		rules.AddOnly = rules.AddOnly || skipped || a.lacksPods(group)
@@ -206,6 +207,9 @@ func checkFault(spec cloud.Spec, group *AttachedGroup) string {
 	case !toPods && port == kubeProxyPort && spec.HealthCheckNodePort != 0:
 		return fmt.Sprintf("is on port %d, so it also passes on Nodes that have no pod and drop the traffic; "+
 			"with externalTrafficPolicy: Local it must be on port %d", port, spec.HealthCheckNodePort)
+	case !toPods && port != 0 && port == spec.HealthCheckNodePort && info.HealthCheck.Path == "":
+		return fmt.Sprintf("only connects to port %d, so it also passes on Nodes that have no pod and drop the traffic; "+
+			"it must use HTTP, with the path /healthz", port)
 	case group.tracked.hasServed:
 		// Something that Mooring does not know of may answer it.
 		return ""

@@ -12,21 +12,22 @@ import (
 func TestHealthChecksThatDoNotFitAnAttachedService(t *testing.T) {
 	const nodePort, localPort = 30080, 31000
 	for name, test := range map[string]struct {
-		checkPort            int32
-		pods, udp, local, ok bool
-		kubeProxyFault, says string
+		checkPort                  int32
+		pods, udp, local, ok, http bool
+		kubeProxyFault, says       string
 	}{
-		"the traffic port":          {},
-		"the node port":             {checkPort: nodePort},
-		"kube-proxy":                {checkPort: kubeProxyPort},
-		"the port for Local":        {checkPort: localPort, local: true},
-		"a pod's other port":        {checkPort: 9000, pods: true},
-		"another port that passes":  {checkPort: 9000, ok: true},
-		"another port":              {checkPort: 9000, says: "nothing on port 9000"},
-		"kube-proxy for Local":      {checkPort: kubeProxyPort, local: true, ok: true, says: "must be on port 31000"},
-		"kube-proxy on a pod":       {checkPort: kubeProxyPort, pods: true, says: "the targets are pods"},
-		"a path that is not served": {checkPort: kubeProxyPort, kubeProxyFault: "no such path", says: "no such path"},
-		"the traffic port of UDP":   {udp: true, says: "takes UDP"},
+		"the traffic port":           {},
+		"the node port":              {checkPort: nodePort},
+		"kube-proxy":                 {checkPort: kubeProxyPort},
+		"the port for Local":         {checkPort: localPort, local: true, http: true},
+		"the port for Local, by TCP": {checkPort: localPort, local: true, ok: true, says: "must use HTTP"},
+		"a pod's other port":         {checkPort: 9000, pods: true},
+		"another port that passes":   {checkPort: 9000, ok: true},
+		"another port":               {checkPort: 9000, says: "nothing on port 9000"},
+		"kube-proxy for Local":       {checkPort: kubeProxyPort, local: true, ok: true, says: "must be on port 31000"},
+		"kube-proxy on a pod":        {checkPort: kubeProxyPort, pods: true, says: "the targets are pods"},
+		"a path that is not served":  {checkPort: kubeProxyPort, kubeProxyFault: "no such path", says: "no such path"},
+		"the traffic port of UDP":    {udp: true, says: "takes UDP"},
 	} {
 		port := cloud.Port{Protocol: cloud.TCP, Port: 80, NodePort: nodePort}
 		if test.udp {
@@ -40,6 +41,9 @@ func TestHealthChecksThatDoNotFitAnAttachedService(t *testing.T) {
 		group := &AttachedGroup{Ports: spec.Ports, tracked: &pool{hasServed: test.ok}}
 		group.KubeProxyFault = test.kubeProxyFault
 		group.tracked.info.HealthCheck.Port = test.checkPort
+		if test.http {
+			group.tracked.info.HealthCheck.Path = "/healthz"
+		}
 		if test.pods {
 			group.tracked.info.Holds = cloud.PodTargets
 		}

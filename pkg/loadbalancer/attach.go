@@ -60,7 +60,8 @@ func readAttachment(service *corev1.Service, reader *annotation.Reader, spec *cl
 	spec.TargetGroups, _ = targetGroupsKey.Get(reader)
 	if condition := report.Condition(service, report.Attached); condition != nil {
 		spec.WasAttached = true
-		spec.Joined = listedGroups(condition.Message)
+		spec.Joined = namesIn(condition.Message, listedGroup)
+		spec.Inheriting = namesIn(condition.Message, inheritingGroup)
 	}
 }
 
@@ -105,8 +106,12 @@ func (p *Planner) scopeOf(ctx context.Context, service *corev1.Service) (cloud.S
 		return scope, nil
 	}
 	scope.Groups = append([]string{}, request.Spec.Joined...)
-	for _, entry := range request.Spec.TargetGroups {
-		scope.Groups = append(scope.Groups, entry.Group)
+	// A group that is only named may be full of another's targets. But a status that was lost, or that
+	// the framework's controller writes, does not say which ones the Service has joined.
+	if report.Condition(service, report.SettingsApplied) == nil {
+		for _, entry := range request.Spec.TargetGroups {
+			scope.Groups = append(scope.Groups, entry.Group)
+		}
 	}
 	// Listing from a cache cannot fail.
 	nodes, _ := p.Nodes.List(labels.Everything())

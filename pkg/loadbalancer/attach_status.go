@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,7 +34,9 @@ const (
 type attachedStatus struct {
 	// groups describes each group that holds the Service's targets.
 	groups []string
-	pods   bool
+	// withdrawn describes each that it had joined, and that is no longer granted.
+	withdrawn []string
+	pods      bool
 	// over means that the Service neither names a group nor has targets in one.
 	over bool
 }
@@ -42,7 +45,10 @@ func attachedStatusOf(plan *ServicePlan) *attachedStatus {
 	if plan.Attachment == nil {
 		return nil
 	}
-	status := &attachedStatus{over: !plan.Spec.Attaches && !plan.IsAttached()}
+	status := &attachedStatus{over: !plan.Spec.Attaches && !plan.IsAttached() && len(plan.Attachment.Withdrawn) == 0}
+	for _, name := range plan.Attachment.Withdrawn {
+		status.withdrawn = append(status.withdrawn, "leaving target group "+name+" (no longer granted)")
+	}
 	for _, group := range plan.Attachment.Groups {
 		status.pods = status.pods || group.Pool.Info().Holds == cloud.PodTargets
 		status.groups = append(status.groups, describeGroup(group))
@@ -58,27 +64,39 @@ func describeGroup(group *reconcile.AttachedGroup) string {
 	if group.Leaving {
 		return "leaving " + text
 	}
+	if group.KeepsEarlierTargets() {
+		text += " (its earlier targets stay)"
+	}
 	return fmt.Sprintf("port %d: %s", group.Ports[0].Port, text)
 }
 
-// listedGroup finds the names that describeGroup has written. Every later release must read them.
-var listedGroup = regexp.MustCompile(`(?:leaving|:) target group ([^ ;]+)`)
+// These find the names in the condition's message. Every later release must read them.
+var (
+	listedGroup     = regexp.MustCompile(`(?:leaving|:) target group ([^ ;]+)`)
+	inheritingGroup = regexp.MustCompile(`: target group ([^ ;]+)[^;]* \(its earlier targets stay\)`)
+)
 
-func listedGroups(message string) []string {
+func namesIn(message string, pattern *regexp.Regexp) []string {
 	var names []string
-	for _, match := range listedGroup.FindAllStringSubmatch(message, -1) {
+	for _, match := range pattern.FindAllStringSubmatch(message, -1) {
 		names = append(names, match[1])
 	}
 	return names
 }
 
-func (s *attachedStatus) message() string { return strings.Join(s.groups, "; ") }
+func (s *attachedStatus) message() string {
+	groups := s.groups
+	if len(groups) == 0 {
+		groups = []string{"Mooring updates no target group for the Service"}
+	}
+	return strings.Join(slices.Concat(groups, s.withdrawn), "; ")
+}
 
 // joinDelay returns how long the plan must wait, because the condition does not list all of its groups yet.
 // A target bears no owner. So after a crash, only the condition shows a group that the Service no longer names.
 func (p *pass) joinDelay(plan *ServicePlan) time.Duration {
 	attached := attachedStatusOf(plan)
-	if attached == nil || lo.Every(plan.Spec.Joined, listedGroups(attached.message())) {
+	if attached == nil || lo.Every(plan.Spec.Joined, namesIn(attached.message(), listedGroup)) {
 		p.memory.joiningSince = time.Time{}
 		return 0
 	}
@@ -104,7 +122,6 @@ func (s Status) setAttached(service *corev1.Service) {
 	case len(attached.groups) == 0:
 		condition.Status = metav1.ConditionFalse
 		condition.Reason = notAttached
-		condition.Message = "Mooring updates no target group for the Service"
 		if last.Reason == attachedToPods {
 			// Its pods may still be registered, and need their shutdown delay.
 			condition.Reason = attachedToPods
@@ -112,10 +129,10 @@ func (s Status) setAttached(service *corev1.Service) {
 	default:
 		condition.Status = metav1.ConditionTrue
 		condition.Reason = attachedToNodes
-		condition.Message = attached.message()
 		if attached.pods {
 			condition.Reason = attachedToPods
 		}
 	}
+	condition.Message = attached.message()
 	meta.SetStatusCondition(&service.Status.Conditions, condition)
 }

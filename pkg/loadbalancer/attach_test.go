@@ -10,12 +10,10 @@ import (
 )
 
 func TestTheConditionGivesTheJoinedGroups(t *testing.T) {
-	message := "port 80: target group a of load balancer edge; port 443: target group b; leaving target group c"
-	var names []string
-	for _, match := range listedGroup.FindAllStringSubmatch(message, -1) {
-		names = append(names, match[1])
-	}
-	assert.Equal(t, []string{"a", "b", "c"}, names)
+	message := "port 80: target group a of load balancer edge; port 443: target group b (its earlier targets stay); " +
+		"leaving target group c; leaving target group d (no longer granted)"
+	assert.Equal(t, []string{"a", "b", "c", "d"}, namesIn(message, listedGroup))
+	assert.Equal(t, []string{"b"}, namesIn(message, inheritingGroup))
 	assert.False(t, listedGroup.MatchString("Mooring updates no target group for the Service"))
 }
 

@@ -48,7 +48,12 @@ func (r *Reconciler) UpdateTargets(
 	return p.finish(result)
 }
 
+const groupsUnlisted = "the status does not list all of the Service's target groups yet"
+
 func (p *pass) updateTargets(ctx context.Context) Result {
+	if !p.memory.joiningSince.IsZero() {
+		return Result{NeedsSync: groupsUnlisted}
+	}
 	if !p.memory.HasPools() && !p.memory.Status.Known && len(Published(p.service)) > 0 {
 		return p.findAndUpdateTargets(ctx)
 	}
@@ -87,6 +92,9 @@ func (p *pass) findAndUpdateTargets(ctx context.Context) Result {
 	}
 	if !plan.Serves() && !plan.IsAttached() || plan.Serves() && plan.Existing.NeedsOwnerTags {
 		return Result{NeedsSync: "the load balancer is missing, or lacks its owner tags"}
+	}
+	if p.joinDelay(plan) > 0 {
+		return Result{NeedsSync: groupsUnlisted}
 	}
 	// The first drift check may be some time away. Until then, a change that needs new rules
 	// must still be seen.

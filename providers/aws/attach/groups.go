@@ -48,7 +48,8 @@ func (f Finder) TargetGroups(
 	}
 	var missing []cloud.ResourceID
 	for _, group := range groups {
-		if f.isGranted(spec, group) && balancerOf(f.snapshot, group) == nil {
+		isJoined := slices.Contains(spec.Joined, group.Name)
+		if (isJoined || f.isGranted(spec, group)) && balancerOf(f.snapshot, group) == nil {
 			missing = append(missing, group.LoadBalancers...)
 		}
 	}
@@ -153,6 +154,7 @@ func (f Finder) describe(ctx context.Context, spec cloud.Spec, group *model.Targ
 	info.Family = group.Family
 	info.HealthCheck = group.Check.Neutral()
 	info.ReportsHealth = true
+	info.CheckFault = group.UDPCheckFault()
 	info.NeedsServerID = model.CarriesQUIC(group.Protocol)
 	found := cloud.TargetGroup{
 		Pool:      info,

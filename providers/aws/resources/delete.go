@@ -71,8 +71,8 @@ func (c *Client) deleteLoadBalancer(ctx context.Context, id cloud.ResourceID) (e
 	if api.HasCode(err, "OperationNotPermitted") {
 		return cloud.Refuse(deletionBlocked,
 			"the load balancer has deletion protection, which Mooring never lifts by itself; "+
-				"set %s=false in annotation %s, or turn it off in AWS", model.AttributeDeletionProtection,
-			model.KeyAttributes)
+				"turn it off in AWS or, unless the Service names target groups, set %s=false in annotation %s",
+			model.AttributeDeletionProtection, model.KeyAttributes)
 	}
 	if api.HasCode(err, "ResourceInUse") {
 		return cloud.Refuse(deletionBlocked,
