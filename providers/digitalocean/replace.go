@@ -192,8 +192,10 @@ func (p *planner) namesPartner(id string) bool {
 	if !p.spec.Paired || partner == nil || !partner.lb.belongsTo(p.spec) {
 		return false
 	}
-	// A pass-through never left the status, so there is no moment at which a Service goes back to it.
-	return !p.state.lb.publishedIn(p.spec) || partner.lb.owner.Generation > p.builder.live.owner.Generation
+	// A pass-through stays in the status while it is replaced, but behind the other.
+	both := slices.Concat(p.state.lb.addresses(), partner.lb.addresses())
+	first, _ := lo.Find(p.spec.Published, func(address string) bool { return slices.Contains(both, address) })
+	return !slices.Contains(p.state.lb.addresses(), first)
 }
 
 // record reads the tags. A crash can leave two, and then the one that ends the overlap later counts.

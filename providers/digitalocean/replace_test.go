@@ -68,6 +68,23 @@ func TestAPassThroughIsPublishedOnlyOnceTheFirewallAdmitsIt(t *testing.T) {
 	})
 }
 
+func TestTheIDAnnotationFollowsAReplacementThatIsUndoneAndRedone(t *testing.T) {
+	simulate(t, func(r *rig) {
+		web := r.serving(values{"type": "REGIONAL_NETWORK"})
+		for _, network := range []string{"INTERNAL", "EXTERNAL", "INTERNAL"} {
+			annotate(web, values{"network": network})
+			for range 5 {
+				_, err := r.once(web)
+				require.NoError(r, err)
+				time.Sleep(time.Minute)
+			}
+			require.Len(r, r.LoadBalancers.All(), 2)
+			named, _ := r.LoadBalancers.Get(web.Annotations[keyID.String()])
+			require.Equal(r, network, named.Network)
+		}
+	})
+}
+
 func TestTheFirewallDoesNotWidenForAnOldPassThrough(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.manageFirewall()
