@@ -50,7 +50,9 @@ type cluster struct {
 	pods     []*pod
 	// podsEver has the address of each pod that a Service could ever have selected.
 	podsEver sets.Set[string]
-	podCount int
+	// podsOfDeletedNodes have ended. The simulators still find them healthy, since their instances run on.
+	podsOfDeletedNodes []string
+	podCount           int
 	// sliceTrouble is empty if the EndpointSlices are right.
 	sliceTrouble sliceTrouble
 	// slowUntil is when that ends and pods finish starting. It is zero if nothing is slow.

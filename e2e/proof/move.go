@@ -57,7 +57,28 @@ func (c *cluster) release(s *service) *move {
 	before := c.testCloud.Items()
 	c.releaseByHand(balancer.ID, false)
 	parts := append(retagged(before, c.testCloud.Items()), balancer.ID)
+	parts = append(parts, c.rangeRulesOf(balancer, before)...)
 	return &move{from: c, old: s, oldRef: s.ref(), before: balancer, parts: parts}
+}
+
+// rangeRulesOf returns the node rules of an NLB without security groups. They bear its name, but for those for
+// path MTU discovery, which go with the last of the others.
+func (c *cluster) rangeRulesOf(balancer cloudtest.LoadBalancer, items []cloudtest.Item) []cloud.ResourceID {
+	var named, mtu []cloud.ResourceID
+	for _, item := range items {
+		_, isProtected := c.protected[item.ID]
+		switch {
+		case item.Kind != cloud.KindRule || isProtected:
+		case strings.Contains(item.Detail, "="+balancer.Name):
+			named = append(named, item.ID)
+		case strings.Contains(item.Detail, "/nlb/mtu"):
+			mtu = append(mtu, item.ID)
+		}
+	}
+	if len(named) == 0 {
+		return nil
+	}
+	return append(named, mtu...)
 }
 
 // retagged returns the items that a release has changed, and the rules that name them.

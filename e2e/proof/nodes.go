@@ -153,6 +153,11 @@ func (c *cluster) setState(n *node, state cloud.InstanceState) {
 
 func (c *cluster) deleteNode(n *node) {
 	c.note("delete Node %s", n.name)
+	for _, p := range c.pods {
+		if p.node == n {
+			c.podsOfDeletedNodes = append(c.podsOfDeletedNodes, p.address.String())
+		}
+	}
 	c.killPodsOn(n)
 	n.deleted = true
 	synctest.Wait()

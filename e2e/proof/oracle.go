@@ -287,6 +287,10 @@ func (c *cluster) targetsConverged(s *service, balancer cloudtest.LoadBalancer) 
 				allowed = nil
 			}
 		}
+		if listener.ToPods && wanted.Len() == 0 && s.manifest.Annotations[adoptKey] != "" {
+			// After a restart, only a failed check would tell these from the last owner's targets.
+			allowed = allowed.Union(sets.New(c.podsOfDeletedNodes...))
+		}
 		if found := sets.New(listener.Targets...); !found.IsSuperset(wanted) || !allowed.IsSuperset(found) {
 			return fmt.Errorf("port %d targets %v, but must target %v and may target %v",
 				listener.Port, listener.Targets, sets.List(wanted), sets.List(allowed))
@@ -321,6 +325,9 @@ func (c *cluster) settingsConverged(s *service, object *corev1.Service, balancer
 		}
 		// The targets that are only allowed have been checked, and Serves knows of none.
 		balancer.Listeners[i].Targets = sets.List(wanted)
+		if wanted.Len() == 0 {
+			balancer.Listeners[i].Pods = nil
+		}
 	}
 	balancer.Blocked = false
 	if wanted.Len() == 0 {
