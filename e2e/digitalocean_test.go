@@ -153,8 +153,9 @@ func TestDigitalOceanFromEnvironmentToCleanup(t *testing.T) {
 func TestDigitalOceanFirewallOpensOnlyWhatTheLoadBalancerGets(t *testing.T) {
 	t.Parallel()
 	o := newOcean(t, "PUBLIC_ACCESS_FIREWALL_NAME=public", "PUBLIC_ACCESS_FIREWALL_TAGS=nodes")
+	o.Droplets.Add(dosim.Droplet{Name: "n1", Tags: []string{"nodes"}})
 	controller := o.Start(o.setup)
-	o.join()
+	o.Join(harness.Node{Name: "n1"})
 	o.Expose(harness.LoadBalancer("web", nil))
 	lb := o.balancer("the load balancer", func(dosim.LoadBalancer) bool { return true })
 	addPort := func(port int32) {

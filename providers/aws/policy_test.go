@@ -210,7 +210,7 @@ func TestAMoveToAnotherClusterNeedsTheNameAndEndsTheOldOnesAccess(t *testing.T) 
 		green.confine(cloud.PolicyRequest{})
 		_, err := green.sync(next)
 		green.denied(err)
-		green.ErrorContains(err, " on loadbalancer/")
+		green.ErrorContains(err, "/"+lb.Name)
 
 		green.confine(cloud.PolicyRequest{Adoptable: []cloud.ResourceID{lb.ID}})
 		green.ensure(next)
