@@ -160,3 +160,29 @@ func TestRuleStaysWhileAnotherClusterMayDependOnIt(t *testing.T) {
 		r.Empty(r.rules(nodes))
 	})
 }
+
+func TestEmptiedNLBKeepsNoRuleForItsPodsPort(t *testing.T) {
+	simulate(t, func(r *rig) {
+		retained, bare := r.withPods(r.service("retained", nil), 8080), r.podsWithoutGroup("bare", 8080)
+		r.mustSync(retained)
+		r.mustSync(bare)
+		r.Contains(r.nodeRules(), "tcp/8080 from 0.0.0.0/0")
+		r.NoError(r.release(r.listed(retained), true))
+		r.remove(bare)
+		r.NotContains(r.nodeRules(), "tcp/8080 from 0.0.0.0/0")
+	})
+}
+
+func TestRuleInTheFormerClusterGoesThoughTheAdopterHasThePodsPortToo(t *testing.T) {
+	simulate(t, func(r *rig) {
+		green := r.neighbour("green")
+		old := r.podsWithoutGroup("web", 8080)
+		r.mustSync(old)
+		green.mustSync(green.podsWithoutGroup("other", 8080))
+		adopter := r.adopter(old, green, notes{"disable-nlb-sg": "true"})
+		r.Contains(r.nodeRules(), "tcp/8080 from 0.0.0.0/0")
+		green.converge(adopter, func(cloud.Outcome) {})
+		r.NotContains(r.nodeRules(), "tcp/8080 from 0.0.0.0/0")
+		r.Contains(green.nodeRules(), "tcp/8080 from 0.0.0.0/0")
+	})
+}

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"slices"
 
+	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/model"
 	"mooring.dev/mooring/providers/aws/securitygroups"
 	"mooring.dev/mooring/providers/aws/tags"
@@ -35,18 +36,30 @@ func (s *Snapshot) LaterUsersOf(node *securitygroups.Group, r securitygroups.Rul
 }
 
 // admittedByRange returns the NLBs that the Nodes admit by address range, and that have a matching target group.
-// Another cluster's counts if it has rules in the node group.
+// One counts if it may be of the node group's cluster, which after an adoption is not this one, or has rules there.
 func (s *Snapshot) admittedByRange(node *securitygroups.Group, match func(*model.TargetGroup) bool) []*LoadBalancer {
+	clusters := []cloud.ClusterID{s.Cluster}
+	if owners := node.Tags.OwnedElsewhere(s.Cluster); len(owners) > 0 {
+		clusters = owners
+	}
 	return where(s.LoadBalancers, func(lb *LoadBalancer) bool {
 		if lb.Kind != model.NLB {
 			return false
 		}
-		mayBeOurs := lb.Tags == nil || lb.Tags.HasCluster(s.Cluster)
-		if !mayBeOurs && len(node.Described(securitygroups.ClientPrefix+lb.Name)) == 0 {
+		mayShareNodes := lb.Tags == nil || slices.ContainsFunc(clusters, lb.Tags.HasCluster) && !s.isCutOff(lb)
+		if !mayShareNodes && len(node.Described(securitygroups.ClientPrefix+lb.Name)) == 0 {
 			return false
 		}
 		return slices.ContainsFunc(s.UsedBy(lb), match) && !s.HasBackendGroup(lb)
 	})
+}
+
+// isCutOff reports whether the NLB was released, and has left the backend group by which the Nodes admitted it.
+func (s *Snapshot) isCutOff(lb *LoadBalancer) bool {
+	if !lb.Tags.OwnerTags(s.Cluster).Released || s.IsTakenOver(lb) {
+		return false
+	}
+	return len(lb.Groups) > 0 && !s.HasBackendGroup(lb)
 }
 
 // HasBackendGroup reports whether the load balancer has the security group that a cluster's NLBs share.
