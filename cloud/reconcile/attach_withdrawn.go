@@ -40,7 +40,8 @@ func (a *attacher) refuseUngranted(ctx context.Context, group cloud.TargetGroup)
 		refusal, cloud.Summarize(left))
 }
 
-// leftIn names the Service's own targets. A tenant can name any group, so it shows no working target of another Service.
+// leftIn names the Service's own targets. A tenant can name any group, so it shows no working target of another
+// Service.
 func (a *attacher) leftIn(group cloud.TargetGroup, registered []cloud.RegisteredTarget) []string {
 	left := sets.New[string]()
 	published := a.isPublished(group.LoadBalancer)
@@ -101,7 +102,8 @@ func (a *attacher) planWithdrawn(polled time.Time) {
 		}
 	}
 	names := cloud.Summarize(a.withdrawnNames())
-	if a.memory.withdrawnLeftAt.IsZero() && !(a.newSideIsPublished() && a.newSideServes()) {
+	hasMoved := !a.memory.withdrawnLeftAt.IsZero() || a.newSideIsPublished() && a.newSideServes()
+	if !hasMoved {
 		a.poll(polled, "the way to target group %s stays open until the targets are healthy where the Service asks", names)
 		return
 	}

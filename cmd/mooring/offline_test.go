@@ -141,9 +141,10 @@ func TestCheckOfflineJudgesAServiceAsTheControllerWould(t *testing.T) {
 }
 
 func TestCheckOfflineTakesAnExportedServiceForANewOne(t *testing.T) {
-	manifest := manifestOf("mooring.dev/netwrok: internal", "") + "status: {loadBalancer: {ingress: [{hostname: a.example}]}}"
-	out, failed := checkOffline(t, onAWS, manifest)
+	const status = "status: {loadBalancer: {ingress: [{hostname: a.example}]}}"
+	out, failed := checkOffline(t, onAWS, manifestOf("mooring.dev/networks: internal", "")+status)
 	assert.True(t, failed, out)
+	assert.Contains(t, out, "mooring.dev/networks")
 }
 
 func TestCheckOfflineFailsIfTheCommandBeforeItPrintedNothing(t *testing.T) {

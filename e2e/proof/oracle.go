@@ -122,7 +122,8 @@ func (c *cluster) converged() ([]func(), error) {
 	if len(c.services)+len(rest) == 0 {
 		err = c.leakFree(c.clusterWideKinds()...)
 	}
-	return facts, cmp.Or(err, c.statusIsTrue(), c.podsConverged(), c.routesConverged(), c.firewallConverged(), c.handedOver())
+	return facts, cmp.Or(err,
+		c.statusIsTrue(), c.podsConverged(), c.routesConverged(), c.firewallConverged(), c.handedOver())
 }
 
 // settledKind returns the kind of target that the Service asks for, if every listener has it.

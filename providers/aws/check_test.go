@@ -43,6 +43,16 @@ func TestCheckReportsEveryFaultAndWritesNothing(t *testing.T) {
 	})
 }
 
+func TestCheckNeedsTagsWithServicesOnly(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.setPolicy(awssim.Policy{Deny: []string{elbPrefix + "DescribeTags"}})
+		r.NotContains(r.graded(cloud.Failed), "DescribeTags")
+
+		r.backend = open(r.t, r.driver, cloud.Environment{YAML: true, Getenv: getenv(), ServicesOnly: true}, cloud.Unobserved)
+		r.Contains(r.graded(cloud.Failed), "DescribeTags")
+	})
+}
+
 func TestCheckFindsADeniedWriteThatHasNoDryRun(t *testing.T) {
 	simulate(t, func(r *rig) {
 		denied := awssim.Policy{Deny: []string{elbPrefix + "CreateLoadBalancer", elbPrefix + "SetSubnets"}}

@@ -290,7 +290,8 @@ func (lb *LoadBalancer) proxyBreaks(l Listener, check HealthCheck) bool {
 // CheckFault is cloud.PoolInfo.CheckFault for one of the load balancer's groups.
 func (lb *LoadBalancer) CheckFault(group *TargetGroup) string {
 	for _, listener := range lb.Listeners {
-		if group.Serves(cloud.Port{Port: listener.Port, NodePort: listener.NodePort}) && lb.proxyBreaks(listener, group.Check) {
+		port := cloud.Port{Port: listener.Port, NodePort: listener.NodePort}
+		if group.Serves(port) && lb.proxyBreaks(listener, group.Check) {
 			return "kube-proxy refuses the health check's PROXY header"
 		}
 	}
