@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -64,6 +65,10 @@ func TestHostIsLeftAsFound(t *testing.T) {
 		require.Equal(t, before, hostState(t))
 	})
 	t.Run("after Ctrl-C", func(t *testing.T) {
+		// A shell's background job ignores SIGINT. The child inherits that, unless this process handles the signal.
+		if signal.Ignored(os.Interrupt) {
+			signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+		}
 		run := startChild(t, "machine")
 		require.NoError(t, syscall.Kill(-run.test.Process.Pid, syscall.SIGINT))
 		run.requireGone(t)
