@@ -110,8 +110,14 @@ func (p *planner) wantedAttributes(found attributes) attributes {
 	return want
 }
 
-func (p *planner) planAttributes(found attributes) {
+func (p *planner) planAttributes(ctx context.Context, found attributes) error {
 	want := p.wantedAttributes(found)
+	turnsOff := found.crossZone && !want.crossZone
+	staysOn, err := p.KeepsCrossZone(ctx, turnsOff, func() []cloud.TargetPool { return Pools(p.Builder) })
+	if err != nil {
+		return err
+	}
+	want.crossZone = want.crossZone || staysOn
 	if !want.draining && p.Want.Draining == nil && p.Want.DrainTimeout != 0 {
 		p.Plan.Warn(cloud.IgnoredSetting,
 			"the connection-draining-timeout annotation has no effect on this load balancer without "+
@@ -121,7 +127,7 @@ func (p *planner) planAttributes(found attributes) {
 		p.Refer(cloud.LogBuckets, want.logBucket, found.logBucket == want.logBucket)
 	}
 	if found == want {
-		return
+		return nil
 	}
 	old, changed := tags.Differing(found.values(), want.values())
 	p.Add(cloud.Update, "attributes of "+*p.name, old.String(), changed.String(), func(ctx context.Context) error {
@@ -129,4 +135,5 @@ func (p *planner) planAttributes(found attributes) {
 		_, err := p.client.ModifyLoadBalancerAttributes(ctx, input)
 		return err
 	})
+	return nil
 }

@@ -102,7 +102,9 @@ func Plan(ctx context.Context, b *plan.Builder, groups *access.Planner, place *s
 	if err := groups.PlanOldRules(ctx); err != nil {
 		return err
 	}
-	p.planAttributes(attributes)
+	if err := p.planAttributes(ctx, attributes); err != nil {
+		return err
+	}
 	place.PlanMove(func(ctx context.Context) error { return p.move(ctx, place.Found.IDs(), place.Next.IDs()) })
 	groups.PlanUnusedGroups()
 	b.PlanTags(nil, groups.OwnGroup())

@@ -11,6 +11,7 @@ import (
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/api"
 	"mooring.dev/mooring/providers/aws/model"
+	"mooring.dev/mooring/providers/aws/plan"
 	"mooring.dev/mooring/providers/aws/tags"
 )
 
@@ -101,7 +102,7 @@ func (p *planner) hasEmptyZone(ctx context.Context) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if healthyZones(targets, p.TargetZones()).IsSuperset(p.zones()) {
+		if plan.HealthyZones(targets, p.TargetZones()).IsSuperset(p.zones()) {
 			continue
 		}
 		_, err = p.Snapshot.TargetGroupAttributes(ctx, group.ARN)
@@ -118,17 +119,6 @@ func (p *planner) zones() sets.Set[string] {
 	zones := sets.New[string]()
 	for _, subnet := range p.place.Found {
 		zones.Insert(subnet.Zone)
-	}
-	return zones
-}
-
-// healthyZones has "" for a target whose zone is not known.
-func healthyZones(targets []cloud.RegisteredTarget, zoneOf map[string]string) sets.Set[string] {
-	zones := sets.New[string]()
-	for _, target := range targets {
-		if target.Health == cloud.Healthy {
-			zones.Insert(zoneOf[target.ID])
-		}
 	}
 	return zones
 }

@@ -108,7 +108,9 @@ func (p *planner) planPath(ctx context.Context) error {
 
 // planSettings plans what the listeners work without.
 func (p *planner) planSettings(ctx context.Context) error {
-	p.planAttributes()
+	if err := p.planAttributes(ctx); err != nil {
+		return err
+	}
 	if err := p.planListenerExtras(ctx); err != nil {
 		return err
 	}

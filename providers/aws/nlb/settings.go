@@ -32,15 +32,31 @@ func (p *planner) readAttributes(ctx context.Context) (tags.Set, error) {
 }
 
 // planAttributes leaves alone those that no annotation sets.
-func (p *planner) planAttributes() {
+func (p *planner) planAttributes(ctx context.Context) error {
 	p.referToLogBucket(p.attributes)
-	want := p.Want.Attributes
-	// The previous owner's targets may be in fewer zones than the load balancer.
-	if p.attributes[model.AttributeCrossZone] == "true" && slices.ContainsFunc(p.ports, p.leavesInheritedGroup) {
-		want = tags.Set(want).With(tags.Set{model.AttributeCrossZone: "true"})
-		p.Poll()
+	want := tags.Set(p.Want.Attributes)
+	staysOn, err := p.keepsCrossZone(ctx)
+	if err != nil {
+		return err
+	}
+	if staysOn {
+		want = want.With(tags.Set{model.AttributeCrossZone: "true"})
 	}
 	p.planAttributeChanges(p.attributes, want)
+	return nil
+}
+
+func (p *planner) keepsCrossZone(ctx context.Context) (bool, error) {
+	isOn := p.attributes[model.AttributeCrossZone] == "true"
+	// The previous owner's targets may be in fewer zones than the load balancer.
+	if isOn && slices.ContainsFunc(p.ports, p.leavesInheritedGroup) {
+		p.Poll()
+		return true, nil
+	}
+	turnsOff := isOn && p.Want.Attributes[model.AttributeCrossZone] == "false"
+	return p.KeepsCrossZone(ctx, turnsOff, func() []cloud.TargetPool {
+		return PoolsOf(p.Builder, p.Snapshot.UsedBy(p.Live))
+	})
 }
 
 func (p *planner) planAttributeChanges(found, want tags.Set) {

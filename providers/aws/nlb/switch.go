@@ -150,11 +150,11 @@ func (p *planner) crossesZones(port *port) bool {
 // emptiedZones returns those of the load balancer's zones that have a healthy old target, and no healthy new one. An
 // old target whose zone is not known may be in any.
 func emptiedZones(old, next []cloud.RegisteredTarget, zoneOf map[string]string, all sets.Set[string]) []string {
-	serving := healthyZones(old, zoneOf)
+	serving := plan.HealthyZones(old, zoneOf)
 	if serving.Has("") {
 		serving = all
 	}
-	return sets.List(serving.Intersection(all).Difference(healthyZones(next, zoneOf)))
+	return sets.List(serving.Intersection(all).Difference(plan.HealthyZones(next, zoneOf)))
 }
 
 // switched records that the port's listener now forwards to the wanted group.
