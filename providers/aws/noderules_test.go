@@ -186,3 +186,17 @@ func TestRuleInTheFormerClusterGoesThoughTheAdopterHasThePodsPortToo(t *testing.
 		r.Contains(green.nodeRules(), "tcp/8080 from 0.0.0.0/0")
 	})
 }
+
+func TestPodPortRuleStaysForTheNextUserInAListedGroupOfAnotherCluster(t *testing.T) {
+	simulate(t, func(r *rig) {
+		shared := r.addGroup(awssim.Tags{tags.ClusterKey("other"): tags.Owned})
+		r.nodes = []cloud.Target{r.launchIn(shared), r.launchIn(shared)}
+		r.driver.NodeSecurityGroups = []string{shared}
+		r.restart()
+		first, second := r.podsWithoutGroup("first", 8080), r.podsWithoutGroup("second", 8080)
+		r.mustSync(first)
+		r.mustSync(second)
+		r.remove(first)
+		r.Contains(r.rules(shared), "tcp/8080 from 0.0.0.0/0")
+	})
+}
