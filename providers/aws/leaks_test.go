@@ -2,6 +2,7 @@ package aws
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -185,4 +186,29 @@ func TestInterruptedAdoptionLeavesAllOrNothing(t *testing.T) {
 			asBefore()
 		}
 	})
+}
+
+func TestReleaseEmptiesEachGroupDespiteAShortListing(t *testing.T) {
+	for _, action := range []string{"DescribeTargetGroups", "DescribeTargetHealth"} {
+		t.Run(action, func(t *testing.T) {
+			simulate(t, func(r *rig) {
+				spec := r.service("web", nil, 80, 443)
+				r.ensure(spec)
+				lb := r.listed(spec)
+				var shortened atomic.Bool
+				r.sim.SetHook(func(call awssim.Call) (fault awssim.Fault) {
+					if call.Action == action && shortened.CompareAndSwap(false, true) {
+						fault = awssim.ShiftList()
+					}
+					return fault
+				})
+				r.NoError(r.release(lb, true))
+				r.True(shortened.Load())
+				time.Sleep(time.Hour)
+				for _, group := range r.sim.State().TargetGroups {
+					r.Empty(group.Targets)
+				}
+			})
+		})
+	}
 }

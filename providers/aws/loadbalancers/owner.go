@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/samber/lo"
+
 	"mooring.dev/mooring/cloud"
 	"mooring.dev/mooring/providers/aws/access"
 	"mooring.dev/mooring/providers/aws/api"
@@ -137,6 +139,11 @@ func (p *Provider) readForRelease(
 	if err := s.LookUpTargetGroupsOf(ctx, lb); err != nil {
 		return nil, nil, err
 	}
+	if lb.Kind == model.NLB {
+		if err := nlb.LookUpGroupsInUse(ctx, s, lb); err != nil {
+			return nil, nil, err
+		}
+	}
 	return s, lb, s.ReadTargetGroupTags(ctx, s.UsedBy(lb))
 }
 
@@ -198,15 +205,9 @@ func (p *Provider) planDetach(
 		pools = classic.Pools(b)
 	}
 	for _, pool := range pools {
-		registered, err := cloud.ListTargets(ctx, pool)
+		targets, err := allTargetsOf(ctx, pool)
 		if err != nil {
 			return err
-		}
-		var targets []cloud.TargetRef
-		for _, target := range registered {
-			if target.Health != cloud.Draining {
-				targets = append(targets, target.TargetRef)
-			}
 		}
 		if len(targets) > 0 {
 			b.Add(cloud.Update, "targets of "+pool.Info().Name, cloud.Summarize(plan.TargetIDs(targets)), "",
@@ -217,4 +218,21 @@ func (p *Provider) planDetach(
 		nlb.PlanLeaveBackendGroup(b)
 	}
 	return access.PlanNoRules(ctx, b, p.config.Access, groups)
+}
+
+// allTargetsOf leaves out those that drain. It goes by two listings, because no later plan would find what one missed.
+func allTargetsOf(ctx context.Context, pool cloud.TargetPool) ([]cloud.TargetRef, error) {
+	var targets []cloud.TargetRef
+	for range 2 {
+		registered, err := pool.List(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, target := range registered {
+			if target.Health != cloud.Draining {
+				targets = append(targets, target.TargetRef)
+			}
+		}
+	}
+	return lo.Uniq(targets), nil
 }

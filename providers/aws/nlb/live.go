@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"mooring.dev/mooring/cloud"
@@ -37,25 +38,42 @@ func usedGroups(b *plan.Builder) []*model.TargetGroup {
 	return slices.DeleteFunc(b.Snapshot.UsedBy(b.Live), b.Inherited)
 }
 
-// readListeners also looks up the target groups that they use, if a listing has missed any.
+// LookUpGroupsInUse adds the target groups that the listeners use, if a listing has missed any.
+func LookUpGroupsInUse(ctx context.Context, s *snapshot.Snapshot, lb *snapshot.LoadBalancer) error {
+	listeners, err := s.Listeners(ctx, lb)
+	if err != nil {
+		return err
+	}
+	used := groupsBehind(listeners)
+	if err := s.LookUpTargetGroups(ctx, used); err != nil {
+		return err
+	}
+	for _, arn := range used {
+		if s.TargetGroup(arn) == nil {
+			return cloud.Errorf(cloud.Pending, "AWS does not show target group %s, which a listener uses", arn)
+		}
+	}
+	return nil
+}
+
+// groupsBehind returns the ARNs of the listeners' target groups.
+func groupsBehind(listeners []elbv2types.Listener) []string {
+	var arns []string
+	for _, listener := range listeners {
+		arns = append(arns, groupARNs(listener)...)
+	}
+	return arns
+}
+
 func (p *planner) readListeners(ctx context.Context) error {
+	if err := LookUpGroupsInUse(ctx, p.Snapshot, p.Live); err != nil {
+		return err
+	}
 	listeners, err := p.Snapshot.Listeners(ctx, p.Live)
 	if err != nil {
 		return err
 	}
 	p.listeners = listeners
-	var used []string
-	for _, listener := range listeners {
-		used = append(used, groupARNs(listener)...)
-	}
-	if err := p.Snapshot.LookUpTargetGroups(ctx, used); err != nil {
-		return err
-	}
-	for _, arn := range used {
-		if p.Snapshot.TargetGroup(arn) == nil {
-			return cloud.Errorf(cloud.Pending, "AWS does not show target group %s, which a listener uses", arn)
-		}
-	}
 	if err := p.readOwnGroups(ctx); err != nil {
 		return err
 	}

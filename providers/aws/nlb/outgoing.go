@@ -18,6 +18,12 @@ func LiveHandling(ctx context.Context, b *plan.Builder) (map[int32]cloud.Handlin
 	if err != nil {
 		return nil, err
 	}
+	// A port that a short listing has missed would lose its node rules.
+	for _, group := range b.Snapshot.UsedBy(b.Live) {
+		if !slices.Contains(groupsBehind(listeners), group.ARN) {
+			return nil, cloud.Errorf(cloud.Pending, "AWS does not show the listener of target group %s", group.Name)
+		}
+	}
 	handling := map[int32]cloud.Handling{}
 	for _, listener := range listeners {
 		live, err := readRoute(ctx, b, listener)
