@@ -86,6 +86,9 @@ func TestARestartWritesNothing(t *testing.T) {
 	inEveryYard(t, func(y *fixture) {
 		t := y.t
 		setup := setupIn(y.testCloud, "blue", "driftInterval: 500ms", "nodeAddresses: {families: [ipv4, ipv6]}", "networks: {internal: {publish: true}}")
+		// As it starts, the API server may warn of its own Service.
+		events := y.Client.CoreV1().Events(metav1.NamespaceDefault)
+		require.NoError(t, events.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 		p := y.start(setup)
 		dual := y.testCloud.Launch(cloudtest.Machine{Name: "dual", Clusters: []cloud.ClusterID{"blue"}, IPv6: true})[0]
 		y.Join(harness.Node{Name: "dual", ProviderID: dual.ProviderID})
